@@ -1,0 +1,86 @@
+//! The allocator functions that are probed, and the books kept on them in the kernel.
+
+numbered! {
+    /// Passed to the probes as the attach cookie.
+    pub enum Function {
+        Malloc,
+        Calloc,
+        Realloc,
+        ReallocArray,
+        PosixMemalign,
+        AlignedAlloc,
+        Memalign,
+        Valloc,
+        Pvalloc,
+        Free,
+        CudaMalloc,
+        CudaFree,
+    }
+}
+
+pub const FUNCTIONS: usize = Function::ALL.len();
+/// Size class `n` holds the sizes that need `n` bits; the last holds all above.
+pub const SIZE_CLASSES: usize = 40;
+
+numbered! {
+    pub enum Pool {
+        Heap,
+        Gpu,
+    }
+}
+
+pub const POOLS: usize = Pool::ALL.len();
+
+impl Function {
+    #[inline(always)]
+    pub const fn pool_of(number: u32) -> Pool {
+        if number >= Self::CudaMalloc as u32 { Pool::Gpu } else { Pool::Heap }
+    }
+
+    pub const fn pool(self) -> Pool {
+        Self::pool_of(self as u32)
+    }
+
+    pub const fn symbol(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Calloc => "calloc",
+            Self::Realloc => "realloc",
+            Self::ReallocArray => "reallocarray",
+            Self::PosixMemalign => "posix_memalign",
+            Self::AlignedAlloc => "aligned_alloc",
+            Self::Memalign => "memalign",
+            Self::Valloc => "valloc",
+            Self::Pvalloc => "pvalloc",
+            Self::Free => "free",
+            Self::CudaMalloc => "cudaMalloc",
+            Self::CudaFree => "cudaFree",
+        }
+    }
+
+    /// Whether the probes need the function's result.
+    pub const fn needs_return(self) -> bool {
+        !matches!(self, Self::Free)
+    }
+}
+
+shared! {
+    /// Exact sums over every call in one image, sampled or not.
+    pub struct Totals {
+        pub functions: [FunctionTotals; FUNCTIONS],
+        pub heap_sizes: [u64; SIZE_CLASSES],
+    }
+
+    pub struct FunctionTotals {
+        pub count: u64,
+        pub bytes: u64,
+        pub failures: u64,
+    }
+
+    /// The key of a live, sampled block. Its value is the block's number.
+    pub struct BlockKey {
+        pub address: u64,
+        pub image: u32,
+        pub pool: u32,
+    }
+}

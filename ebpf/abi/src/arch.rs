@@ -1,0 +1,66 @@
+//! What is particular to x86-64.
+
+shared! {
+    /// The kernel's `struct pt_regs`.
+    pub struct Registers {
+        pub r15: u64,
+        pub r14: u64,
+        pub r13: u64,
+        pub r12: u64,
+        pub bp: u64,
+        pub bx: u64,
+        pub r11: u64,
+        pub r10: u64,
+        pub r9: u64,
+        pub r8: u64,
+        pub ax: u64,
+        pub cx: u64,
+        pub dx: u64,
+        pub si: u64,
+        pub di: u64,
+        pub orig_ax: u64,
+        pub ip: u64,
+        pub cs: u64,
+        pub flags: u64,
+        pub sp: u64,
+        pub ss: u64,
+    }
+}
+
+impl Registers {
+    /// A function's first three integer arguments, at its entry. System calls use the same three.
+    #[inline(always)]
+    pub fn arguments(&self) -> [u64; 3] {
+        [self.di, self.si, self.dx]
+    }
+
+    #[inline(always)]
+    pub fn result(&self) -> u64 {
+        self.ax
+    }
+
+    /// The system call in progress. A thread that entered the kernel any other way has none.
+    #[inline(always)]
+    pub fn system_call(&self) -> Option<u64> {
+        (self.orig_ax as i64 >= 0).then_some(self.orig_ax)
+    }
+
+    #[inline(always)]
+    pub fn in_user_mode(&self) -> bool {
+        self.cs & 3 == 3
+    }
+
+    /// The general registers in DWARF's order.
+    pub fn by_dwarf_number(&self) -> [u64; 16] {
+        let Self { ax, dx, cx, bx, si, di, bp, sp, r8, r9, r10, r11, r12, r13, r14, r15, .. } = *self;
+        [ax, dx, cx, bx, si, di, bp, sp, r8, r9, r10, r11, r12, r13, r14, r15]
+    }
+}
+
+/// Bytes below the stack pointer that a leaf function may use.
+pub const RED_ZONE: u64 = 128;
+
+/// Where a thread's control block points at its thread-specific values, in glibc (`specific`) and
+/// in musl (`tsd`). Both have stood still for over a decade, since debuggers read them.
+pub const GLIBC_THREAD_VALUES: u32 = 0x510;
+pub const MUSL_THREAD_VALUES: u32 = 0x80;

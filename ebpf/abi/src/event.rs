@@ -1,0 +1,62 @@
+//! The ring buffer's records. Each starts with a [`Header`].
+//!
+//! A stack travels as several records (see [`crate::stack`]) that share a number, followed by the
+//! [`Event`] that it belongs to.
+
+numbered! {
+    pub enum Kind {
+        Context,
+        StackPage,
+        KernelStack,
+        PythonFrames,
+        ObjectBlock,
+        ObjectPage,
+        Code,
+        Fork,
+        Exec,
+        Exit,
+        Sample,
+        Allocation,
+        FailedAllocation,
+        Free,
+    }
+}
+
+shared! {
+    pub struct Header {
+        pub kind: u32,
+        /// The stack that this record is part of, or belongs with; 0 for none.
+        pub stack: u32,
+    }
+
+    /// Something that happened in one thread. What the values mean depends on the kind:
+    ///
+    /// | kind | values |
+    /// |---|---|
+    /// | `Fork` | the child's pid, the child's image |
+    /// | `Exec` | the old image, 1 if a thread other than the first called it |
+    /// | `Exit` | the wait status |
+    /// | `Sample` | 1 if in the kernel |
+    /// | `Allocation` | the function, size, weight, block (0 if its free cannot be seen) |
+    /// | `FailedAllocation` | the function, size, error code |
+    pub struct Event {
+        pub header: Header,
+        pub time: u64,
+        pub who: Who,
+        pub name: [u8; 16],
+        pub values: [u64; 4],
+    }
+
+    pub struct Who {
+        pub pid: u32,
+        pub tid: u32,
+        pub image: u32,
+        pub reserved: u32,
+    }
+
+    pub struct Free {
+        pub header: Header,
+        pub time: u64,
+        pub block: u64,
+    }
+}

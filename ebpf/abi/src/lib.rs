@@ -1,0 +1,40 @@
+//! Everything that the probes and userspace must agree on, defined once: the records in the ring
+//! buffer, the values in the maps, and the one step of walking a CPython stack.
+#![cfg_attr(not(feature = "user"), no_std)]
+
+/// Declares structs that cross between the kernel and userspace as plain bytes.
+macro_rules! shared {
+    ($($item:item)*) => {$(
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug)]
+        #[cfg_attr(feature = "user", derive(
+            zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::KnownLayout, zerocopy::Immutable
+        ))]
+        $item
+    )*};
+}
+
+/// Declares an enum whose values cross as small integers, with the way back from the integer.
+macro_rules! numbered {
+    ($(#[$outer:meta])* pub enum $name:ident { $($(#[$inner:meta])* $variant:ident,)* }) => {
+        $(#[$outer])*
+        #[repr(u32)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name { $($(#[$inner])* $variant,)* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn from_number(number: u32) -> Option<Self> {
+                Self::ALL.get(number as usize).copied()
+            }
+        }
+    };
+}
+
+pub mod allocation;
+pub mod arch;
+pub mod event;
+pub mod python;
+pub mod settings;
+pub mod stack;

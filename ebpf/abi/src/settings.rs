@@ -1,0 +1,82 @@
+//! What userspace tells the probes, and what the probes count for it.
+
+/// The inode number of the machine's first pid namespace.
+pub const ROOT_PID_NAMESPACE: u32 = 0xEFFF_FFFC;
+
+shared! {
+    /// Fixed before the probes load, so the verifier drops the code that they turn off.
+    pub struct Settings {
+        /// One heap stack is taken per this many bytes; 0 takes them all.
+        pub sample_bytes: u64,
+        /// Once the ring buffer holds this much, events go without their stacks.
+        pub stack_limit: u64,
+        /// Once it holds this much, allocations are refused. That keeps room for the small records
+        /// that the books depend on: frees, forks and exits.
+        pub allocation_limit: u64,
+        /// The inode number of gpuprof's pid namespace. Every pid is reported as seen from there.
+        pub pid_namespace: u32,
+        pub follow_children: u32,
+        pub offsets: KernelOffsets,
+    }
+
+    /// Offsets into the running kernel's structs, from its BTF.
+    pub struct KernelOffsets {
+        pub task_pid: u32,
+        pub task_tgid: u32,
+        pub task_leader: u32,
+        pub task_thread_pid: u32,
+        pub task_mm: u32,
+        pub task_signal: u32,
+        pub task_exit_code: u32,
+        pub task_thread_pointer: u32,
+        pub task_utask: u32,
+        pub signal_live: u32,
+        pub signal_exit_code: u32,
+        pub mm_start_stack: u32,
+        pub pid_level: u32,
+        pub pid_numbers: u32,
+        pub namespace_inode: u32,
+        pub utask_returns: u32,
+        pub return_stack: u32,
+        pub return_address: u32,
+        pub return_next: u32,
+        pub reserved: u32,
+    }
+
+    /// A process that is being profiled, keyed by its pid.
+    pub struct Tracked {
+        /// Names one program in one process. Fork and exec each start a new image, so neither a
+        /// reused pid nor a reused address can mix two of them.
+        pub image: u32,
+        /// Nonzero while `run`'s child still waits to exec the command.
+        pub dormant: u32,
+    }
+}
+
+/// Images from here up are numbered by userspace; the probes number those below.
+pub const FIRST_ADOPTED_IMAGE: u32 = 1 << 31;
+
+/// How many processes and threads can be followed at once.
+pub const MAX_PROCESSES: u32 = 8192;
+pub const MAX_THREADS: u32 = 32768;
+
+numbered! {
+    /// The slots of the `COUNTERS` map.
+    pub enum Counter {
+        /// Set by userspace to end the capture at one instant for every lens.
+        Stopped,
+        NextImage,
+        NextStack,
+        NextBlock,
+        /// Frees that wait in the `UNSENT_FREES` queue.
+        UnsentFrees,
+        LostSamples,
+        LostAllocations,
+        LostFrees,
+        /// Sampled blocks for which the map of live blocks had no room.
+        UntrackedBlocks,
+        LostProcesses,
+        /// Allocator calls by a thread or process for which a map had no room.
+        UncountedCalls,
+    }
+}
