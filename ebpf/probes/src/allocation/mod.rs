@@ -1,0 +1,196 @@
+//! The `heap` and `gpu` lenses: one program at the entry of every allocator function and one at its
+//! return. The attach cookie says which function it is.
+
+mod blocks;
+mod sampler;
+mod totals;
+
+use crate::{
+    memory::User,
+    output::{room_for_allocations, send_event},
+    settings::{count, stopped},
+    stack::send_stack,
+    task::{profiled, thread_key},
+};
+use aya_ebpf::{
+    EbpfContext,
+    helpers::generated::bpf_get_attach_cookie,
+    macros::{map, uprobe, uretprobe},
+    maps::HashMap,
+    programs::{ProbeContext, RetProbeContext},
+};
+use gpuprof_abi::{
+    allocation::{BlockKey, Function, POOLS, Pool},
+    arch::Registers,
+    event::{Kind, Who},
+    python::Memory,
+    settings::{Counter, MAX_THREADS},
+};
+use sampler::Sampler;
+
+#[map]
+pub static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, 0);
+
+#[repr(C)]
+pub struct Thread {
+    who: Who,
+    sampler: Sampler,
+    /// One for each pool, since `cudaMalloc` calls `malloc`.
+    calls: [Call; POOLS],
+}
+
+/// A call that has not returned yet.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Call {
+    /// The stack pointer at its entry; 0 if no call is in progress.
+    stack_pointer: u64,
+    function: u64,
+    size: u64,
+    /// The block that it releases if it succeeds, or where it writes its result.
+    pointer: u64,
+    /// That block's number, if it was sampled.
+    released: u64,
+}
+
+/// An allocator's own calls lie at most this far down the stack from the call into it.
+const NESTING_REACH: u64 = 64 << 10;
+
+const CALLOC: u32 = Function::Calloc as u32;
+const REALLOC: u32 = Function::Realloc as u32;
+const REALLOC_ARRAY: u32 = Function::ReallocArray as u32;
+const POSIX_MEMALIGN: u32 = Function::PosixMemalign as u32;
+const ALIGNED_ALLOC: u32 = Function::AlignedAlloc as u32;
+const MEMALIGN: u32 = Function::Memalign as u32;
+const FREE: u32 = Function::Free as u32;
+const CUDA_MALLOC: u32 = Function::CudaMalloc as u32;
+const CUDA_FREE: u32 = Function::CudaFree as u32;
+
+impl Thread {
+    #[inline(always)]
+    fn existing() -> Option<&'static mut Self> {
+        THREADS.get_ptr_mut(thread_key()).map(|thread| unsafe { &mut *thread })
+    }
+
+    #[inline(always)]
+    fn current() -> Option<&'static mut Self> {
+        Self::existing().or_else(|| {
+            let idle = Call { stack_pointer: 0, function: 0, size: 0, pointer: 0, released: 0 };
+            let thread = Self { who: profiled()?, sampler: Sampler::new(), calls: [idle; POOLS] };
+            if THREADS.insert(thread_key(), &thread, 0).is_err() {
+                count(Counter::UncountedCalls);
+            }
+            Self::existing()
+        })
+    }
+
+    #[inline(always)]
+    fn call(&mut self, pool: Pool) -> &mut Call {
+        let [heap, gpu] = &mut self.calls;
+        if pool == Pool::Heap { heap } else { gpu }
+    }
+}
+
+/// `count * size`, or a size that is sure to fail if that overflows.
+#[inline(always)]
+fn product(count: u64, size: u64) -> u64 {
+    // A checked multiplication would call into compiler-rt, which BPF lacks.
+    let bits = 128 - count.leading_zeros() - size.leading_zeros();
+    if bits > 64 { u64::MAX } else { count.wrapping_mul(size) }
+}
+
+#[uprobe]
+pub fn allocator_entry(context: ProbeContext) -> u32 {
+    let registers = unsafe { &*context.as_ptr().cast::<Registers>() };
+    let function = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
+    let [first, second, third] = registers.arguments();
+    if function == FREE && first == 0 {
+        return 0;
+    }
+    let Some(thread) = Thread::current() else { return 0 };
+    let pool = Function::pool_of(function);
+    let key = BlockKey { address: first, image: thread.who.image, pool: pool as u32 };
+    if function == FREE {
+        blocks::send_free(blocks::take(&key));
+        return 0;
+    }
+    // `realloc` and `calloc` may call `malloc`, and `reallocarray` jumps to `realloc`: only the
+    // outermost call counts.
+    let call = thread.call(pool);
+    if call.stack_pointer.wrapping_sub(registers.sp) < NESTING_REACH {
+        return 0;
+    }
+    let size = match function {
+        CALLOC => product(first, second),
+        REALLOC_ARRAY => product(second, third),
+        REALLOC | ALIGNED_ALLOC | MEMALIGN | CUDA_MALLOC => second,
+        POSIX_MEMALIGN => third,
+        _ => first,
+    };
+    // The old block leaves the map now. By the return, another thread may own its address.
+    let released = if matches!(function, REALLOC | REALLOC_ARRAY | CUDA_FREE) { blocks::take(&key) } else { 0 };
+    *call = Call { stack_pointer: registers.sp, function: function.into(), size, pointer: first, released };
+    0
+}
+
+#[uretprobe]
+pub fn allocator_return(context: RetProbeContext) -> u32 {
+    let registers = unsafe { &*context.as_ptr().cast::<Registers>() };
+    let pool = Function::pool_of(unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32);
+    let Some(thread) = Thread::existing() else { return 0 };
+    let slot = thread.call(pool);
+    if slot.stack_pointer == 0 || registers.sp <= slot.stack_pointer {
+        return 0;
+    }
+    let call = *slot;
+    slot.stack_pointer = 0;
+    if !stopped() {
+        finish(thread, &call, pool, registers.result());
+    }
+    0
+}
+
+#[inline(always)]
+fn finish(thread: &mut Thread, call: &Call, pool: Pool, result: u64) {
+    let function = call.function as u32;
+    let image = thread.who.image;
+    let key = |address| BlockKey { address, image, pool: pool as u32 };
+    let returns_status = matches!(function, POSIX_MEMALIGN | CUDA_MALLOC | CUDA_FREE);
+    let error = if returns_status { u64::from(result as u32) } else { 0 };
+    // A null result for no bytes is no failure: `realloc(p, 0)` frees.
+    if error != 0 || (!returns_status && result == 0 && call.size != 0) {
+        blocks::put_back(&key(call.pointer), call.released);
+        totals::count_failure(image, function);
+        if function != CUDA_FREE {
+            report(Kind::FailedAllocation, &thread.who, [call.function, call.size, error, 0]);
+        }
+        return;
+    }
+    blocks::send_free(call.released);
+    let address = match function {
+        CUDA_FREE => return,
+        POSIX_MEMALIGN | CUDA_MALLOC => User.word(call.pointer).unwrap_or(0),
+        _ => result,
+    };
+    if address == 0 {
+        return;
+    }
+    totals::count_allocation(image, function, call.size);
+    let weight = if pool == Pool::Heap { thread.sampler.weigh(call.size) } else { call.size.max(1) };
+    if weight != 0 {
+        let block = blocks::put(&key(address));
+        if !report(Kind::Allocation, &thread.who, [call.function, call.size, weight, block]) {
+            blocks::take(&key(address));
+        }
+    }
+}
+
+#[inline(always)]
+fn report(kind: Kind, who: &Who, values: [u64; 4]) -> bool {
+    // Past the point where stacks are refused, allocations go without one for a while, and then stop.
+    let sent = room_for_allocations() && send_event(kind, send_stack(who.image), who, values);
+    if !sent {
+        count(Counter::LostAllocations);
+    }
+    sent
+}

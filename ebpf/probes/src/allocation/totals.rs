@@ -1,0 +1,56 @@
+//! Exact counts and sums of every allocation, sampled or not.
+
+use crate::settings::{add, count};
+use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::{Array, HashMap}};
+use gpuprof_abi::{allocation::{Function, Pool, SIZE_CLASSES, Totals}, settings::{Counter, MAX_PROCESSES}};
+
+/// By image. Userspace reads an entry for the last time, and removes it, when its image ends.
+#[map]
+static TOTALS: HashMap<u32, Totals> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+
+/// A zeroed value to start an entry from: one is too large for the BPF stack.
+#[map]
+static NO_TOTALS: Array<Totals> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+fn totals(image: u32) -> Option<&'static mut Totals> {
+    let entry = TOTALS.get_ptr_mut(image).or_else(|| {
+        let _ = TOTALS.insert(image, NO_TOTALS.get(0)?, BPF_NOEXIST.into());
+        TOTALS.get_ptr_mut(image)
+    });
+    if entry.is_none() {
+        count(Counter::UncountedCalls);
+    }
+    entry.map(|totals| unsafe { &mut *totals })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn count_allocation(image: u32, function: u32, size: u64) -> u32 {
+    let Some(totals) = totals(image) else { return 0 };
+    if let Some(entry) = totals.functions.get_mut(opaque(function.into())) {
+        add(&mut entry.count, 1);
+        add(&mut entry.bytes, size);
+    }
+    let class = u64::from(64 - size.leading_zeros()).min(SIZE_CLASSES as u64 - 1);
+    if Function::pool_of(function) == Pool::Heap && let Some(entry) = totals.heap_sizes.get_mut(opaque(class)) {
+        add(entry, 1);
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn count_failure(image: u32, function: u32) -> u32 {
+    if let Some(entry) = totals(image).and_then(|totals| totals.functions.get_mut(opaque(function.into()))) {
+        add(&mut entry.failures, 1);
+    }
+    0
+}
+
+/// Hides an index's range from the compiler, so that the bounds check that the verifier needs stays,
+/// on the very register that is used.
+#[inline(always)]
+fn opaque(index: u64) -> usize {
+    unsafe { (&raw const index).read_volatile() as usize }
+}

@@ -1,0 +1,20 @@
+//! Reading the target's memory and the kernel's.
+
+use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user};
+use gpuprof_abi::python::Memory;
+
+/// The current process's memory. A read of a page that is not resident fails.
+pub struct User;
+
+impl Memory for User {
+    #[inline(always)]
+    fn word(&self, address: u64) -> Option<u64> {
+        unsafe { bpf_probe_read_user(address as *const u64) }.ok()
+    }
+}
+
+/// A field of a kernel struct, or zero if it cannot be read.
+#[inline(always)]
+pub fn kernel<T: Default>(object: u64, offset: u32) -> T {
+    unsafe { bpf_probe_read_kernel(object.wrapping_add(u64::from(offset)) as *const T) }.unwrap_or_default()
+}

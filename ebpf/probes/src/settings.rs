@@ -1,0 +1,38 @@
+//! Reading the settings, and keeping the counters.
+
+use aya_ebpf::{macros::map, maps::Array};
+use core::{intrinsics::{AtomicOrdering, atomic_xadd}, mem::MaybeUninit};
+use gpuprof_abi::settings::{Counter, Settings};
+
+#[unsafe(no_mangle)]
+pub static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
+
+/// Reads one setting. The read is volatile, or the compiler would use the zero above.
+macro_rules! setting {
+    ($($field:ident).+) => {{
+        let settings = $crate::settings::SETTINGS.as_ptr();
+        #[allow(unused_unsafe)]
+        unsafe { (&raw const (*settings).$($field).+).read_volatile() }
+    }};
+}
+pub(crate) use setting;
+
+#[map]
+static COUNTERS: Array<u64> = Array::with_max_entries(Counter::ALL.len() as u32, 0);
+
+/// Adds atomically, and returns the sum.
+#[inline(always)]
+pub fn add(target: &mut u64, amount: u64) -> u64 {
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(target, amount) }.wrapping_add(amount)
+}
+
+/// Counts one more, and returns the new count.
+#[inline(always)]
+pub fn count(counter: Counter) -> u64 {
+    COUNTERS.get_ptr_mut(counter as u32).map_or(0, |value| add(unsafe { &mut *value }, 1))
+}
+
+#[inline(always)]
+pub fn stopped() -> bool {
+    COUNTERS.get(Counter::Stopped as u32).is_none_or(|&stopped| stopped != 0)
+}

@@ -1,0 +1,107 @@
+//! Who is running, and whether they are being profiled.
+
+use crate::{memory::kernel, settings::{setting, stopped}};
+use aya_ebpf::{
+    helpers::{bpf_get_current_pid_tgid, generated::{bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs}},
+    macros::map,
+    maps::HashMap,
+};
+use gpuprof_abi::{arch::Registers, event::Who, settings::{MAX_PROCESSES, ROOT_PID_NAMESPACE, Tracked}};
+
+#[map]
+pub static PROCESSES: HashMap<u32, Tracked> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+
+/// The kernel's limit on how deeply pid namespaces nest.
+const MAX_NAMESPACE_DEPTH: u32 = 32;
+/// `struct upid`: a number, then its namespace.
+const UPID_SIZE: u32 = 16;
+
+/// The address of a `task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn field<T: Default>(self, offset: u32) -> T {
+        kernel(self.0, offset)
+    }
+
+    /// The thread's id as gpuprof sees it; 0 if it cannot.
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        if in_root_namespace() { self.field(setting!(offsets.task_pid)) } else { translate_pid(self.0) }
+    }
+
+    /// The process's id as gpuprof sees it; 0 if it cannot.
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        Self(self.field(setting!(offsets.task_leader))).tid()
+    }
+
+    /// What `pthread_self()` returns in this thread.
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        self.field(setting!(offsets.task_thread_pointer))
+    }
+}
+
+#[inline(always)]
+fn in_root_namespace() -> bool {
+    setting!(pid_namespace) == ROOT_PID_NAMESPACE
+}
+
+/// The helper `bpf_get_ns_current_pid_tgid` will not do: it fails for tasks in a namespace nested
+/// below the one asked for, such as a container under WSL2.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn translate_pid(task: u64) -> u32 {
+    let pid: u64 = kernel(task, setting!(offsets.task_thread_pid));
+    let deepest: u32 = kernel(pid, setting!(offsets.pid_level));
+    for level in 0..=MAX_NAMESPACE_DEPTH {
+        if level > deepest {
+            break;
+        }
+        let upid = setting!(offsets.pid_numbers) + level * UPID_SIZE;
+        let namespace: u64 = kernel(pid, upid + 8);
+        if kernel::<u32>(namespace, setting!(offsets.namespace_inode)) == setting!(pid_namespace) {
+            return kernel(pid, upid);
+        }
+    }
+    0
+}
+
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    if in_root_namespace() { (bpf_get_current_pid_tgid() >> 32) as u32 } else { Task::current().pid() }
+}
+
+/// The current thread, if its process is in the map, dormant or not.
+#[inline(always)]
+pub fn known() -> Option<(Who, Tracked)> {
+    let pid = current_pid();
+    let tracked = *unsafe { PROCESSES.get(pid) }?;
+    (!stopped()).then(|| (Who { pid, tid: Task::current().tid(), image: tracked.image, reserved: 0 }, tracked))
+}
+
+/// The current thread, if it is being profiled.
+#[inline(always)]
+pub fn profiled() -> Option<Who> {
+    known().and_then(|(who, tracked)| (tracked.dormant == 0).then_some(who))
+}
+
+/// The kernel's own id for the current thread: cheap, and unique across namespaces.
+#[inline(always)]
+pub fn thread_key() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
+
+/// Where the current thread's user registers were saved when it entered the kernel.
+#[inline(always)]
+pub fn user_registers() -> *const Registers {
+    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as *const Registers }
+}
