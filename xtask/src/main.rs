@@ -1,1 +1,42 @@
-fn main(){}
+//! Everything that a developer runs: setting up, building the probes, testing and benchmarking.
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+use xtask::{bench, example, layouts, lint, probes, setup, test};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build gpuprof, and profile the bundled example into example.svg
+    Example,
+    /// Install what the tests need, and run them
+    Test {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run rustfmt, clippy, ruff and mypy, and check that generated files are current
+    Lint,
+    /// Measure what profiling costs
+    Bench(bench::Options),
+    /// Rebuild ebpf/probes.o
+    Probes,
+    /// Regenerate the CPython struct layouts from each version's headers
+    Layouts,
+    /// Install what the tests need, without running them
+    Setup,
+}
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(xtask::repository());
+    match Task::parse() {
+        Task::Example => example::run(&shell),
+        Task::Test { filter } => test::run(&shell, filter.as_deref()),
+        Task::Lint => lint::run(&shell),
+        Task::Bench(options) => bench::run(&shell, &options),
+        Task::Probes => probes::build(&shell),
+        Task::Layouts => layouts::write(&shell),
+        Task::Setup => setup::for_tests(&shell),
+    }
+}

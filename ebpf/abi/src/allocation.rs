@@ -58,6 +58,20 @@ impl Function {
         }
     }
 
+    /// How many of its arguments the probes read.
+    pub const fn arguments(self) -> usize {
+        match self {
+            Self::Malloc | Self::Valloc | Self::Pvalloc | Self::Free | Self::CudaFree => 1,
+            Self::Calloc | Self::Realloc | Self::AlignedAlloc | Self::Memalign | Self::CudaMalloc => 2,
+            Self::ReallocArray | Self::PosixMemalign => 3,
+        }
+    }
+
+    /// Whether it can free a block.
+    pub const fn releases(self) -> bool {
+        matches!(self, Self::Realloc | Self::ReallocArray | Self::Free | Self::CudaFree)
+    }
+
     /// Whether the probes need the function's result.
     pub const fn needs_return(self) -> bool {
         !matches!(self, Self::Free)

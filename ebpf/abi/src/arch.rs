@@ -50,6 +50,11 @@ impl Registers {
         self.cs & 3 == 3
     }
 
+    /// Whether the thread runs 32-bit code.
+    pub fn is_32_bit(&self) -> bool {
+        self.cs == 0x23
+    }
+
     /// The general registers in DWARF's order.
     pub fn by_dwarf_number(&self) -> [u64; 16] {
         let Self { ax, dx, cx, bx, si, di, bp, sp, r8, r9, r10, r11, r12, r13, r14, r15, .. } = *self;

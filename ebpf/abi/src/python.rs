@@ -102,7 +102,12 @@ pub const THREAD_VALUES: u32 = 128;
 /// Python keeps each thread's state under one key. Where it stores the key's number differs between
 /// builds, and at start-up there is none yet, so the few values in use are searched instead.
 #[inline(always)]
-pub fn thread_value(interpreter: &Interpreter, memory: &impl Memory, thread_pointer: u64, index: u32) -> Option<u64> {
+pub fn thread_value(
+    interpreter: &Interpreter,
+    memory: &impl Memory,
+    thread_pointer: u64,
+    index: u32,
+) -> Option<u64> {
     if interpreter.thread_values == MUSL_THREAD_VALUES {
         return memory.field(memory.field(thread_pointer, MUSL_THREAD_VALUES)?, 8 * index);
     }
@@ -155,7 +160,12 @@ impl Walk {
 
     /// Reads the next frame into `frame`, all but its code's id, and returns its code object.
     #[inline(always)]
-    pub fn step(&mut self, interpreter: &Interpreter, memory: &impl Memory, frame: &mut Frame) -> Option<u64> {
+    pub fn step(
+        &mut self,
+        interpreter: &Interpreter,
+        memory: &impl Memory,
+        frame: &mut Frame,
+    ) -> Option<u64> {
         let layout = &interpreter.layout;
         let here = self.next;
         // From 3.14 the low bits of this reference are tags.

@@ -1,6 +1,10 @@
 //! The records that carry one stack: a [`Context`] first, then the rest in any order.
 
-use crate::{arch::Registers, event::Header, python::{CodeFields, Frame}};
+use crate::{
+    arch::Registers,
+    event::Header,
+    python::{CodeFields, Frame},
+};
 
 pub const PAGE: usize = 4096;
 pub const BLOCK: usize = 512;
@@ -14,6 +18,8 @@ pub const MAX_PENDING_RETURNS: usize = 4;
 shared! {
     pub struct Context {
         pub header: Header,
+        pub image: u32,
+        pub reserved: u32,
         /// The thread's user registers.
         pub registers: Registers,
         /// Where the thread's stack begins; 0 on a stack that the program made itself.

@@ -1,6 +1,11 @@
 //! The `cpu` lens: a timer on each CPU, which samples whichever profiled thread it interrupts.
 
-use crate::{output::send_event, settings::count, stack::{send_kernel_stack, send_stack}, task::profiled};
+use crate::{
+    output::send_event,
+    settings::count,
+    stack::{send_kernel_stack, send_stack},
+    task::profiled,
+};
 use aya_ebpf::{EbpfContext, macros::perf_event, programs::PerfEventContext};
 use gpuprof_abi::{arch::Registers, event::Kind, settings::Counter};
 

@@ -10,7 +10,10 @@ use crate::{
 };
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
-use gpuprof_abi::{event::{Kind, Who}, settings::{Counter, FIRST_ADOPTED_IMAGE, Tracked}};
+use gpuprof_abi::{
+    event::{Kind, Who},
+    settings::{Counter, FIRST_ADOPTED_IMAGE, Tracked},
+};
 
 #[inline(always)]
 fn start_image(pid: u32) -> Option<u32> {

@@ -10,7 +10,10 @@ use aya_ebpf::{
     macros::map,
     maps::RingBuf,
 };
-use gpuprof_abi::{event::{Event, Header, Kind, Who}, stack::Piece};
+use gpuprof_abi::{
+    event::{Event, Header, Kind, Who},
+    stack::Piece,
+};
 
 /// Userspace sets the size.
 #[map]

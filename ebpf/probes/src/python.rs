@@ -1,7 +1,14 @@
 //! Sending the current thread's Python frames, and each code object on first sight.
 
-use crate::{memory::User, output::{room_for_stacks, send, send_memory}, task::Task};
-use aya_ebpf::{macros::map, maps::{HashMap, LruHashMap}};
+use crate::{
+    memory::User,
+    output::{room_for_stacks, send, send_memory},
+    task::Task,
+};
+use aya_ebpf::{
+    macros::map,
+    maps::{HashMap, LruHashMap},
+};
 use gpuprof_abi::{
     event::Kind,
     python::{CodeFields, Frame, Interpreter, Memory, THREAD_VALUES, Walk, thread_value},
@@ -97,7 +104,12 @@ pub extern "C" fn send_python_frames(stack: u32, interpreter: *const Interpreter
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn read_python_frame(stack: u32, interpreter: *const Interpreter, walk: *mut Walk, frame: *mut Frame) -> u32 {
+pub extern "C" fn read_python_frame(
+    stack: u32,
+    interpreter: *const Interpreter,
+    walk: *mut Walk,
+    frame: *mut Frame,
+) -> u32 {
     let Some(interpreter) = (unsafe { interpreter.as_ref() }) else { return 0 };
     let Some(walk) = (unsafe { walk.as_mut() }) else { return 0 };
     let Some(frame) = (unsafe { frame.as_mut() }) else { return 0 };

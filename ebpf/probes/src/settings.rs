@@ -1,7 +1,10 @@
 //! Reading the settings, and keeping the counters.
 
 use aya_ebpf::{macros::map, maps::Array};
-use core::{intrinsics::{AtomicOrdering, atomic_xadd}, mem::MaybeUninit};
+use core::{
+    intrinsics::{AtomicOrdering, atomic_xadd},
+    mem::MaybeUninit,
+};
 use gpuprof_abi::settings::{Counter, Settings};
 
 #[unsafe(no_mangle)]

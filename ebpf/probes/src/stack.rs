@@ -34,6 +34,7 @@ pub extern "C" fn send_stack(image: u32) -> u32 {
     let sent = send(Kind::Context, stack, |context: &mut Context| {
         let size = size_of::<Registers>() as u32;
         unsafe { bpf_probe_read_kernel((&raw mut context.registers).cast(), size, user_registers().cast()) };
+        context.image = image;
         pointer = context.registers.sp;
         top = describe(Task::current(), context);
         true

@@ -1,12 +1,22 @@
 //! Who is running, and whether they are being profiled.
 
-use crate::{memory::kernel, settings::{setting, stopped}};
+use crate::{
+    memory::kernel,
+    settings::{setting, stopped},
+};
 use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, generated::{bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs}},
+    helpers::{
+        bpf_get_current_pid_tgid,
+        generated::{bpf_get_current_task, bpf_get_current_task_btf, bpf_task_pt_regs},
+    },
     macros::map,
     maps::HashMap,
 };
-use gpuprof_abi::{arch::Registers, event::Who, settings::{MAX_PROCESSES, ROOT_PID_NAMESPACE, Tracked}};
+use gpuprof_abi::{
+    arch::Registers,
+    event::Who,
+    settings::{MAX_PROCESSES, ROOT_PID_NAMESPACE, Tracked},
+};
 
 #[map]
 pub static PROCESSES: HashMap<u32, Tracked> = HashMap::with_max_entries(MAX_PROCESSES, 0);
@@ -85,7 +95,8 @@ pub fn current_pid() -> u32 {
 pub fn known() -> Option<(Who, Tracked)> {
     let pid = current_pid();
     let tracked = *unsafe { PROCESSES.get(pid) }?;
-    (!stopped()).then(|| (Who { pid, tid: Task::current().tid(), image: tracked.image, reserved: 0 }, tracked))
+    (!stopped())
+        .then(|| (Who { pid, tid: Task::current().tid(), image: tracked.image, reserved: 0 }, tracked))
 }
 
 /// The current thread, if it is being profiled.

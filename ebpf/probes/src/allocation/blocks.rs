@@ -3,9 +3,20 @@
 //! Userspace knows a block by a number that is never reused, so the order in which two threads'
 //! records about one address arrive does not matter. Number 0 means "not sampled".
 
-use crate::{output::{now, send}, settings::{count, stopped}};
-use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::{HashMap, Queue}};
-use gpuprof_abi::{allocation::BlockKey, event::{Free, Header, Kind}, settings::Counter};
+use crate::{
+    output::{now, send},
+    settings::{count, stopped},
+};
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    macros::map,
+    maps::{HashMap, Queue},
+};
+use gpuprof_abi::{
+    allocation::BlockKey,
+    event::{Free, Header, Kind},
+    settings::Counter,
+};
 
 /// Userspace sets the size of both.
 #[map]

@@ -128,7 +128,8 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
         _ => first,
     };
     // The old block leaves the map now. By the return, another thread may own its address.
-    let released = if matches!(function, REALLOC | REALLOC_ARRAY | CUDA_FREE) { blocks::take(&key) } else { 0 };
+    let released =
+        if matches!(function, REALLOC | REALLOC_ARRAY | CUDA_FREE) { blocks::take(&key) } else { 0 };
     *call = Call { stack_pointer: registers.sp, function: function.into(), size, pointer: first, released };
     0
 }

@@ -1,8 +1,15 @@
 //! Exact counts and sums of every allocation, sampled or not.
 
 use crate::settings::{add, count};
-use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::{Array, HashMap}};
-use gpuprof_abi::{allocation::{Function, Pool, SIZE_CLASSES, Totals}, settings::{Counter, MAX_PROCESSES}};
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    macros::map,
+    maps::{Array, HashMap},
+};
+use gpuprof_abi::{
+    allocation::{Function, Pool, SIZE_CLASSES, Totals},
+    settings::{Counter, MAX_PROCESSES},
+};
 
 /// By image. Userspace reads an entry for the last time, and removes it, when its image ends.
 #[map]
@@ -33,7 +40,9 @@ pub extern "C" fn count_allocation(image: u32, function: u32, size: u64) -> u32 
         add(&mut entry.bytes, size);
     }
     let class = u64::from(64 - size.leading_zeros()).min(SIZE_CLASSES as u64 - 1);
-    if Function::pool_of(function) == Pool::Heap && let Some(entry) = totals.heap_sizes.get_mut(opaque(class)) {
+    if Function::pool_of(function) == Pool::Heap
+        && let Some(entry) = totals.heap_sizes.get_mut(opaque(class))
+    {
         add(entry, 1);
     }
     0

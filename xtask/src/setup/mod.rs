@@ -1,0 +1,59 @@
+//! Installing tools and test subjects, each once, into one directory outside the repository.
+
+mod packages;
+pub mod pythons;
+mod toolchain;
+
+pub use packages::{apt, conda, virtualenv};
+pub use toolchain::{bpf_linker, rust_source};
+
+use crate::as_root;
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+use xshell::Shell;
+
+/// Not under a home directory: tests run targets as other users, who must be able to read it.
+pub fn cache() -> PathBuf {
+    std::env::var_os("GPUPROF_DEV_CACHE").map_or("/var/cache/gpuprof-dev".into(), PathBuf::from)
+}
+
+/// Runs `install` on the cache's directory `name`, unless it has succeeded with this `recipe` before.
+fn once(
+    shell: &Shell,
+    name: &str,
+    recipe: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let (directory, stamp) = (cache().join(name), cache().join(format!("{name}.installed")));
+    if shell.read_file(&stamp).is_ok_and(|old| old == recipe) {
+        return Ok(directory);
+    }
+    if !cache().exists() {
+        let owner = rustix::process::geteuid().as_raw().to_string();
+        as_root(shell, "install").args(["-d", "-m", "755", "-o", &owner]).arg(cache()).run()?;
+    }
+    shell.remove_path(&directory)?;
+    install(&directory)?;
+    shell.write_file(stamp, recipe)?;
+    Ok(directory)
+}
+
+/// The virtualenv that holds PyTorch and what else the workloads import.
+pub fn workloads(shell: &Shell) -> Result<PathBuf> {
+    let python = pythons::Build::named("3.12").install(shell)?;
+    virtualenv(shell, "workloads", &python, &["torch", "torchvision", "numpy", "pandas", "scipy"])
+}
+
+pub fn for_tests(shell: &Shell) -> Result<()> {
+    apt(shell, &["binutils", "build-essential", "gcc-multilib", "python3", "util-linux", "xz-utils"])?;
+    for build in pythons::BUILDS.iter().chain(&pythons::UNKNOWN) {
+        build.install(shell)?;
+    }
+    conda(
+        shell,
+        "cuda",
+        &["cuda-cudart 13.*", "cuda-cudart-dev_linux-64 13.*", "cuda-crt-dev_linux-64 13.*"],
+    )?;
+    workloads(shell)?;
+    Ok(())
+}
