@@ -1,0 +1,21 @@
+//! The recording: what a capture writes and every view reads. In: [`Record`]s. Out: an append-only
+//! file of checksummed chunks, and the same records again. `docs/recording-format.md` describes it.
+
+mod chunk;
+mod ids;
+mod reader;
+mod record;
+mod tables;
+mod writer;
+
+pub use ids::*;
+pub use reader::{Damage, Error, Reader};
+pub use record::*;
+pub use tables::{ProcessInfo, Tables};
+pub use writer::Writer;
+
+const MAGIC: &[u8; 8] = b"GPUPROF\0";
+
+/// Rises only for a change that an older reader would misread. New record kinds, and new fields at
+/// the end of a record, leave it alone.
+pub const FORMAT_VERSION: u32 = 1;

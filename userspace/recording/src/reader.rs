@@ -1,0 +1,119 @@
+//! Streaming the records of a file, as far as it is whole.
+
+use crate::{
+    FORMAT_VERSION, MAGIC, Record, Tables,
+    chunk::{self, Next},
+};
+use std::{
+    fmt,
+    io::{self, Read},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is not a gpuprof recording; make one with `gpuprof attach` or `gpuprof run`")]
+    NotARecording,
+    #[error("it has format version {0}, and this gpuprof reads up to {FORMAT_VERSION}; upgrade gpuprof")]
+    TooNew(u32),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Why reading stopped before the end of the capture.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Damage {
+    Cut,
+    Corrupt { offset: u64 },
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cut => write!(out, "the recording was cut short, or is still being written"),
+            Self::Corrupt { offset } => write!(out, "the recording is damaged from byte {offset} on"),
+        }
+    }
+}
+
+pub struct Reader<R> {
+    input: R,
+    chunk: Vec<u8>,
+    position: usize,
+    /// Where the current chunk starts and ends in the file.
+    span: (u64, u64),
+    done: bool,
+    damage: Option<Damage>,
+    tables: Tables,
+}
+
+impl<R: Read> Reader<R> {
+    pub fn new(mut input: R) -> Result<Self, Error> {
+        let mut header = Vec::new();
+        input.by_ref().take(12).read_to_end(&mut header)?;
+        let shared = header.len().min(MAGIC.len());
+        if header.is_empty() || header[..shared] != MAGIC[..shared] {
+            return Err(Error::NotARecording);
+        }
+        if let Ok(version) = header[shared..].try_into().map(u32::from_le_bytes)
+            && version > FORMAT_VERSION
+        {
+            return Err(Error::TooNew(version));
+        }
+        let tables = Tables::default();
+        Ok(Self { input, chunk: Vec::new(), position: 0, span: (12, 12), done: false, damage: None, tables })
+    }
+
+    /// The next record. Every id in it is in [`Self::tables`], as is what it defines.
+    pub fn next_record(&mut self) -> Result<Option<Record>, Error> {
+        while !self.done {
+            if self.position == self.chunk.len() {
+                self.next_chunk()?;
+                continue;
+            }
+            match self.decode() {
+                Ok(None) => {}
+                Ok(Some(record)) if self.tables.admit(&record) => {
+                    self.done = matches!(record, Record::End(_));
+                    return Ok(Some(record));
+                }
+                _ => self.stop(Damage::Corrupt { offset: self.span.0 }),
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_chunk(&mut self) -> io::Result<()> {
+        match chunk::next(&mut self.input)? {
+            Next::Whole(content, size) => {
+                (self.chunk, self.position) = (content, 0);
+                self.span = (self.span.1, self.span.1 + size);
+            }
+            Next::Cut => self.stop(Damage::Cut),
+            Next::Corrupt => self.stop(Damage::Corrupt { offset: self.span.1 }),
+        }
+        Ok(())
+    }
+
+    fn decode(&mut self) -> postcard::Result<Option<Record>> {
+        let ((kind, body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(&self.chunk[self.position..])?;
+        self.position = self.chunk.len() - rest.len();
+        Record::decode(kind, body)
+    }
+
+    fn stop(&mut self, damage: Damage) {
+        self.done = true;
+        self.damage = Some(damage);
+    }
+
+    pub fn damage(&self) -> Option<Damage> {
+        self.damage
+    }
+
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    pub fn into_tables(self) -> Tables {
+        self.tables
+    }
+}

@@ -1,0 +1,107 @@
+//! Records about the capture itself.
+
+use crate::{Micros, ProcessId};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// One source of events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lens {
+    Cpu,
+    Heap,
+    Gpu,
+}
+
+impl Lens {
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Heap, Self::Gpu];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Heap => "heap",
+            Self::Gpu => "gpu",
+        }
+    }
+}
+
+impl fmt::Display for Lens {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.name())
+    }
+}
+
+impl FromStr for Lens {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|lens| lens.name() == name);
+        known.ok_or_else(|| format!("the lenses are {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// The first record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub gpuprof_version: String,
+    /// The moment that every other time counts from.
+    pub unix_time: Micros,
+    pub host: String,
+    pub kernel: String,
+    pub cpus: u32,
+    /// Whether gpuprof started the target, and so saw its whole life.
+    pub launched: bool,
+    /// By name, so that a reader can pass over one that it does not know.
+    pub lenses: Vec<String>,
+    pub frequency: u32,
+    pub sample_bytes: u64,
+}
+
+impl Start {
+    pub fn has(&self, lens: Lens) -> bool {
+        self.lenses.iter().any(|name| name == lens.name())
+    }
+}
+
+/// Written with every flush. The last one holds for the whole recording.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub time: Micros,
+    pub losses: Losses,
+}
+
+/// What was dropped because a buffer or a map was full, since the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Losses {
+    pub samples: u64,
+    pub allocations: u64,
+    pub frees: u64,
+    /// Recorded allocations whose frees could not be watched for.
+    pub untracked_blocks: u64,
+    /// Allocator calls that are missing even from the totals.
+    pub uncounted_calls: u64,
+    /// Forks, execs and exits.
+    pub process_events: u64,
+}
+
+/// Something that limits what the recording shows, in words for the user.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub time: Micros,
+    pub text: String,
+}
+
+/// A lens that needs probes in each process began or ceased to see this one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub time: Micros,
+    pub process: ProcessId,
+    pub lens: Lens,
+    pub active: bool,
+}
+
+/// The last record. A recording without it was cut short.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub time: Micros,
+}

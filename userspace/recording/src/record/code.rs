@@ -1,0 +1,60 @@
+//! Records that describe code.
+
+use crate::{FrameId, StackId, TextId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Text(pub String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum FrameKind {
+    Python,
+    Native,
+    /// Native code in the Python interpreter's own file.
+    Interpreter,
+    Kernel,
+    /// Not code, but a word on what is missing here: see [`marker`].
+    Marker,
+}
+
+/// The names of [`FrameKind::Marker`] frames.
+pub mod marker {
+    /// At the root: the outer frames are missing.
+    pub const TRUNCATED: &str = "[truncated]";
+    /// The whole stack, of an event for whose stack there was no room.
+    pub const LOST: &str = "[lost stack]";
+    /// Python frames ran here that could not be read.
+    pub const UNKNOWN_PYTHON: &str = "[unknown Python frames]";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub kind: FrameKind,
+    pub name: TextId,
+    /// The source file, if known.
+    pub file: TextId,
+    /// 0 if unknown.
+    pub line: u32,
+    /// The path of the mapped file, for native code.
+    pub library: TextId,
+    /// Whether the compiler put this function's code inside its caller's.
+    pub inlined: bool,
+    /// Whether it is the user's own code: neither a standard library nor an installed package.
+    pub own: bool,
+    /// Whether its caller was found by searching the stack, for want of unwind information.
+    pub searched: bool,
+}
+
+/// `parent` with one more frame at its leaf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack {
+    pub parent: StackId,
+    pub frame: FrameId,
+}
+
+/// One of the user's own source files, byte for byte.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub file: TextId,
+    pub content: Vec<u8>,
+}

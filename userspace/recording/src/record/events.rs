@@ -1,0 +1,101 @@
+//! Records of what the target did.
+
+use crate::{AllocatorId, BlockId, Lens, Micros, ProcessId, StackId, ThreadId};
+use serde::{Deserialize, Serialize};
+
+/// When and where something happened.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub time: Micros,
+    pub thread: ThreadId,
+    pub stack: StackId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    User,
+    Kernel,
+    /// In one of gpuprof's own probes: time that the target would not have spent unprofiled.
+    Probe,
+}
+
+/// A thread was found on a CPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub at: Moment,
+    /// The time that this sample stands for.
+    pub weight: Micros,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pool {
+    Heap,
+    Gpu,
+}
+
+impl Pool {
+    pub const ALL: [Self; 2] = [Self::Heap, Self::Gpu];
+
+    /// The lens that fills it.
+    pub fn lens(self) -> Lens {
+        match self {
+            Self::Heap => Lens::Heap,
+            Self::Gpu => Lens::Gpu,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.lens().name()
+    }
+}
+
+/// One way of getting memory, such as `calloc`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocator {
+    pub pool: Pool,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub at: Moment,
+    pub allocator: AllocatorId,
+    pub size: u64,
+    /// The bytes that it stands for, with an empty block counted as one byte.
+    pub weight: u64,
+    pub block: BlockId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Free {
+    pub time: Micros,
+    pub block: BlockId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedAllocation {
+    pub at: Moment,
+    pub allocator: AllocatorId,
+    pub size: u64,
+    /// The status that the call returned; 0 for a null pointer.
+    pub code: u32,
+}
+
+/// Exact sums over a process's allocator calls so far, sampled or not. A later one replaces an earlier one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub process: ProcessId,
+    pub allocators: Vec<AllocatorTotals>,
+    /// Entry `n` counts the heap blocks whose size needs `n` bits; the last counts all larger ones too.
+    pub heap_sizes: Vec<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AllocatorTotals {
+    pub allocator: AllocatorId,
+    pub count: u64,
+    pub bytes: u64,
+    pub failures: u64,
+}

@@ -1,0 +1,69 @@
+//! Records that describe processes and threads.
+
+use crate::{Micros, ProcessId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Origin {
+    /// It was running before the capture, or gpuprof started it.
+    Found,
+    Fork(ProcessId),
+    Exec(ProcessId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub time: Micros,
+    /// As seen from where gpuprof ran.
+    pub pid: u32,
+    pub origin: Origin,
+}
+
+/// What a process is. A later one replaces an earlier one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub process: ProcessId,
+    pub name: String,
+    pub command: Vec<String>,
+    /// From `RANK` or `LOCAL_RANK`.
+    pub rank: Option<u32>,
+    /// The pid inside its container, where that differs.
+    pub inner_pid: Option<u32>,
+    /// The interpreter's version.
+    pub python: Option<String>,
+}
+
+/// An executable mapping of a file. A forked process also has its parent's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mapping {
+    pub process: ProcessId,
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub path: String,
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(u8),
+    Signalled(u8),
+    /// It went on as another program.
+    Exec,
+    /// It is gone, and the event that told how was lost.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessEnd {
+    pub time: Micros,
+    pub process: ProcessId,
+    pub ending: Ending,
+}

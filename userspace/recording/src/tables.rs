@@ -1,0 +1,136 @@
+//! Everything that a recording has defined so far, by id.
+
+use crate::*;
+use rustc_hash::FxHashMap;
+use std::{iter, ops::Index};
+
+/// The most frames in a stack. Views work on whole stacks, so a deeper one would make them quadratic.
+const MAX_DEPTH: u16 = 16384;
+
+#[derive(Clone, Debug)]
+pub struct ProcessInfo {
+    pub start: Process,
+    pub identity: Identity,
+    pub end: Option<ProcessEnd>,
+}
+
+pub struct Tables {
+    texts: Vec<Box<str>>,
+    pub frames: Vec<Frame>,
+    /// With their depths.
+    stacks: Vec<(Stack, u16)>,
+    pub processes: Vec<ProcessInfo>,
+    pub threads: Vec<Thread>,
+    pub allocators: Vec<Allocator>,
+    pub sources: FxHashMap<TextId, Vec<u8>>,
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        Self {
+            texts: vec!["".into()],
+            frames: Vec::new(),
+            stacks: vec![(Stack { parent: StackId::EMPTY, frame: FrameId(0) }, 0)],
+            processes: Vec::new(),
+            threads: Vec::new(),
+            allocators: Vec::new(),
+            sources: FxHashMap::default(),
+        }
+    }
+}
+
+impl Tables {
+    /// The stack's frames, from its leaf to its root.
+    pub fn leaf_first(&self, mut stack: StackId) -> impl Iterator<Item = FrameId> {
+        iter::from_fn(move || {
+            let (node, _) = (stack != StackId::EMPTY).then(|| self.stacks[stack.index()])?;
+            stack = node.parent;
+            Some(node.frame)
+        })
+    }
+
+    /// Takes in what a record defines. Refuses one that refers to something undefined.
+    pub(crate) fn admit(&mut self, record: &Record) -> bool {
+        if !self.is_sound(record) {
+            return false;
+        }
+        match record {
+            Record::Text(Text(text)) => self.texts.push(text.as_str().into()),
+            Record::Frame(frame) => self.frames.push(*frame),
+            Record::Stack(stack) => self.stacks.push((*stack, self.stacks[stack.parent.index()].1 + 1)),
+            Record::Source(source) => drop(self.sources.insert(source.file, source.content.clone())),
+            Record::Process(start) => {
+                let identity =
+                    Identity { process: ProcessId(self.processes.len() as u32), ..Identity::default() };
+                self.processes.push(ProcessInfo { start: start.clone(), identity, end: None });
+            }
+            Record::Identity(identity) => {
+                self.processes[identity.process.index()].identity = identity.clone()
+            }
+            Record::ProcessEnd(end) => self.processes[end.process.index()].end = Some(*end),
+            Record::Thread(thread) => self.threads.push(thread.clone()),
+            Record::Allocator(allocator) => self.allocators.push(allocator.clone()),
+            _ => {}
+        }
+        true
+    }
+
+    fn is_sound(&self, record: &Record) -> bool {
+        let text = |id: &TextId| id.index() < self.texts.len();
+        let process = |id: &ProcessId| id.index() < self.processes.len();
+        let allocator = |id: &AllocatorId| id.index() < self.allocators.len();
+        let moment =
+            |at: &Moment| at.thread.index() < self.threads.len() && at.stack.index() < self.stacks.len();
+        match record {
+            Record::Frame(frame) => [&frame.name, &frame.file, &frame.library].into_iter().all(text),
+            Record::Stack(stack) => {
+                let has_room =
+                    self.stacks.get(stack.parent.index()).is_some_and(|&(_, depth)| depth < MAX_DEPTH);
+                has_room && stack.frame.index() < self.frames.len()
+            }
+            Record::Source(source) => text(&source.file),
+            Record::Process(Process { origin: Origin::Fork(id) | Origin::Exec(id), .. })
+            | Record::Coverage(Coverage { process: id, .. })
+            | Record::Identity(Identity { process: id, .. })
+            | Record::Mapping(Mapping { process: id, .. })
+            | Record::Thread(Thread { process: id, .. })
+            | Record::ProcessEnd(ProcessEnd { process: id, .. }) => process(id),
+            Record::Sample(Sample { at, .. }) => moment(at),
+            Record::Allocation(Allocation { at, allocator: id, .. })
+            | Record::FailedAllocation(FailedAllocation { at, allocator: id, .. }) => {
+                moment(at) && allocator(id)
+            }
+            Record::Totals(totals) => {
+                process(&totals.process) && totals.allocators.iter().all(|entry| allocator(&entry.allocator))
+            }
+            Record::Process(Process { origin: Origin::Found, .. })
+            | Record::Start(_)
+            | Record::Progress(_)
+            | Record::Notice(_)
+            | Record::End(_)
+            | Record::Text(_)
+            | Record::Allocator(_)
+            | Record::Free(_) => true,
+        }
+    }
+}
+
+macro_rules! index_by {
+    ($($id:ty => $field:ident: $output:ty,)*) => {$(
+        impl Index<$id> for Tables {
+            type Output = $output;
+
+            fn index(&self, id: $id) -> &$output {
+                &self.$field[id.index()]
+            }
+        }
+    )*};
+}
+
+index_by! {
+    TextId => texts: str,
+    FrameId => frames: Frame,
+    ProcessId => processes: ProcessInfo,
+    ThreadId => threads: Thread,
+    AllocatorId => allocators: Allocator,
+}

@@ -1,0 +1,105 @@
+//! Appending records, with each text, frame and stack stored once.
+
+use crate::{FORMAT_VERSION, Frame, FrameId, MAGIC, Record, Stack, StackId, Text, TextId, chunk};
+use rustc_hash::FxHashMap;
+use std::{
+    io::{self, Write},
+    mem,
+};
+
+const CHUNK_TARGET: usize = 1 << 20;
+
+pub struct Writer<W> {
+    output: W,
+    pending: Vec<u8>,
+    body: Vec<u8>,
+    texts: FxHashMap<Box<str>, TextId>,
+    frames: FxHashMap<Frame, FrameId>,
+    stacks: FxHashMap<Stack, StackId>,
+    stack_count: u32,
+    /// The first failure. Nothing is written after it, so what is in the file stays readable.
+    failure: Option<io::Error>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut output: W) -> io::Result<Self> {
+        output.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
+        Ok(Self {
+            output,
+            pending: Vec::new(),
+            body: Vec::new(),
+            texts: [("".into(), TextId::EMPTY)].into_iter().collect(),
+            frames: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            stack_count: 0,
+            failure: None,
+        })
+    }
+
+    /// A failure to write is reported by the next [`Self::flush`].
+    pub fn write(&mut self, record: impl Into<Record>) {
+        self.body.clear();
+        let (kind, body) = record.into().encode(mem::take(&mut self.body)).expect("records are plain data");
+        self.pending =
+            postcard::to_extend(&(kind, body.len()), mem::take(&mut self.pending)).expect("integers");
+        self.pending.extend_from_slice(&body);
+        self.body = body;
+        if self.pending.len() >= CHUNK_TARGET {
+            self.end_chunk();
+        }
+    }
+
+    pub fn text(&mut self, text: &str) -> TextId {
+        if let Some(&id) = self.texts.get(text) {
+            return id;
+        }
+        let id = TextId(self.texts.len() as u32);
+        self.texts.insert(text.into(), id);
+        self.write(Text(text.to_owned()));
+        id
+    }
+
+    pub fn frame(&mut self, frame: Frame) -> FrameId {
+        let next = FrameId(self.frames.len() as u32);
+        let id = *self.frames.entry(frame).or_insert(next);
+        if id == next {
+            self.write(frame);
+        }
+        id
+    }
+
+    /// `frames` run from the root to the leaf.
+    pub fn stack(&mut self, frames: impl IntoIterator<Item = FrameId>) -> StackId {
+        frames.into_iter().fold(StackId::EMPTY, |parent, frame| {
+            let next = StackId(self.stack_count + 1);
+            let id = *self.stacks.entry(Stack { parent, frame }).or_insert(next);
+            if id == next {
+                self.stack_count += 1;
+                self.write(Stack { parent, frame });
+            }
+            id
+        })
+    }
+
+    pub fn remembered_stacks(&self) -> usize {
+        self.stacks.len()
+    }
+
+    /// Bounds the writer's memory. A stack that comes again is written again, under a new id.
+    pub fn forget_stacks(&mut self) {
+        self.stacks.clear();
+    }
+
+    fn end_chunk(&mut self) {
+        if self.failure.is_none() && !self.pending.is_empty() {
+            let written = chunk::pack(&self.pending).and_then(|chunk| self.output.write_all(&chunk));
+            self.failure = written.and_then(|()| self.output.flush()).err();
+        }
+        self.pending.clear();
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.end_chunk();
+        self.failure.as_ref().map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))
+    }
+}
