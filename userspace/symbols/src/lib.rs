@@ -1,0 +1,80 @@
+//! In: an address in a file or in the kernel. Out: the function there, with the functions inlined into
+//! it and their source lines where there is DWARF.
+
+mod debug_file;
+mod demangle;
+mod kernel;
+
+pub use debug_file::DebugFile;
+pub use kernel::KernelSymbols;
+
+use blazesym::{
+    helper::ElfResolver,
+    symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize},
+};
+use demangle::demangle;
+use std::{
+    fs::File,
+    os::fd::AsRawFd,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+#[derive(Debug, PartialEq)]
+pub struct Function {
+    pub name: String,
+    pub place: Option<Place>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Place {
+    pub file: String,
+    pub line: u32,
+}
+
+/// The names in one file.
+pub struct Symbols {
+    /// The separate debug file's, if there is one, and then the file's own.
+    resolvers: Vec<ElfResolver>,
+}
+
+/// A corrupt file must cost only its own names, whatever the parser makes of it.
+fn guarded<T>(work: impl FnOnce() -> blazesym::Result<T>) -> Option<T> {
+    let result = catch_unwind(AssertUnwindSafe(work)).ok()?;
+    result.inspect_err(|error| log::debug!("reading symbols: {error:#}")).ok()
+}
+
+impl Symbols {
+    /// The files must stay open for as long as this is in use.
+    pub fn open<'a>(files: impl IntoIterator<Item = &'a File>) -> Self {
+        let open = |file: &File| {
+            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+            guarded(|| ElfResolver::open_with_debug_dirs(path, [""; 0]))
+        };
+        Self { resolvers: files.into_iter().filter_map(open).collect() }
+    }
+
+    /// The functions at `address`, outermost first; none if it cannot be named. `function_start` is
+    /// where the unwind tables say that its function starts.
+    pub fn find(&self, address: u64, function_start: Option<u64>) -> Vec<Function> {
+        // A symbol without a size is only the nearest label, which may be far behind.
+        let is_credible = |symbol: &ResolvedSym| {
+            !symbol.name.is_empty()
+                && (symbol.size.is_some() || function_start.is_none_or(|at| at <= symbol.addr))
+        };
+        let mut found = self.resolvers.iter().filter_map(|resolver| {
+            guarded(|| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok().filter(is_credible)
+        });
+        let Some(symbol) = found.next() else { return Vec::new() };
+        let outer =
+            Function { name: demangle(symbol.name), place: symbol.code_info.as_deref().and_then(place) };
+        let inlined = symbol.inlined.iter().filter(|function| !function.name.is_empty()).map(|function| {
+            Function { name: demangle(&function.name), place: function.code_info.as_ref().and_then(place) }
+        });
+        [outer].into_iter().chain(inlined).collect()
+    }
+}
+
+fn place(info: &CodeInfo) -> Option<Place> {
+    let file = info.to_path().to_string_lossy().into_owned();
+    (!file.is_empty()).then(|| Place { file, line: info.line.unwrap_or(0) })
+}

@@ -1,0 +1,60 @@
+//! Finding symbols by name.
+
+use crate::{Elf, Header};
+use object::{
+    LittleEndian as LE, elf,
+    read::elf::{Sym, SymbolTable, VersionTable},
+};
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub address: u64,
+    pub size: u64,
+    /// False for data, and for an indirect function, whose address is only its resolver's.
+    pub is_function: bool,
+}
+
+impl Symbol {
+    fn defined(symbol: &elf::Sym64<LE>) -> Option<Self> {
+        (!symbol.is_undefined(LE)).then(|| Self {
+            address: symbol.st_value(LE),
+            size: symbol.st_size(LE),
+            is_function: symbol.st_type() == elf::STT_FUNC,
+        })
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.size)
+    }
+}
+
+impl Elf {
+    fn table(&self, kind: u32) -> Option<SymbolTable<'_, Header>> {
+        self.sections()?.symbols(LE, self.data(), kind).ok()
+    }
+
+    fn named(&self, kind: u32) -> impl Iterator<Item = (&[u8], Symbol)> {
+        self.table(kind).into_iter().flat_map(|table| {
+            let named = move |symbol| Some((table.symbol_name(LE, symbol).ok()?, Symbol::defined(symbol)?));
+            table.symbols().iter().filter_map(named)
+        })
+    }
+
+    /// A symbol that the file exports. This is a hash lookup, and touches little of the file.
+    pub fn exported(&self, name: &str) -> Option<Symbol> {
+        let name = name.as_bytes();
+        let Ok(Some((hashes, _))) = self.sections()?.gnu_hash(LE, self.data()) else {
+            return self.named(elf::SHT_DYNSYM).find(|entry| entry.0 == name).map(|entry| entry.1);
+        };
+        let table = self.table(elf::SHT_DYNSYM)?;
+        let (_, symbol) =
+            hashes.find(LE, name, elf::gnu_hash(name), None, &table, &VersionTable::default())?;
+        Symbol::defined(symbol)
+    }
+
+    /// Every defined symbol, exported or not. This reads all of the string tables.
+    pub fn symbols(&self) -> impl Iterator<Item = (&[u8], Symbol)> {
+        self.named(elf::SHT_DYNSYM).chain(self.named(elf::SHT_SYMTAB))
+    }
+}
