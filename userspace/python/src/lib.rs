@@ -1,0 +1,15 @@
+//! CPython from outside. In: a mapped file, the bytes of code objects, and frames as the probes saw
+//! them. Out: the interpreter's version and layout, names and lines, and one stack in which Python
+//! and native frames stand in order.
+
+mod code;
+mod layouts;
+mod lines;
+mod merge;
+mod qualified_names;
+mod runtime;
+
+pub use code::Code;
+pub use merge::{Merged, NativeFrame, NativeStack, PythonStack, merge};
+pub use qualified_names::QualifiedNames;
+pub use runtime::{Runtime, Unsupported, Version};
