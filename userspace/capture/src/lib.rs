@@ -1,0 +1,52 @@
+//! In: a target, and which lenses to look through. Out: a recording.
+//!
+//! Three threads share the work. The event loop ([`session`]) drains the probes' ring buffer, follows
+//! processes and unwinds stacks; it never waits for a file. The [`recorder`] names frames and writes.
+//! The [`uprobes`] thread attaches to each process and library as they appear.
+
+mod caller;
+mod error;
+mod kernel;
+mod lens;
+mod probes;
+mod process;
+mod recorder;
+mod session;
+mod signals;
+mod stack;
+mod sys;
+mod target;
+mod tracker;
+mod uprobes;
+
+pub use caller::{Caller, OutputFile};
+pub use error::Error;
+pub use session::{Capture, Finished, Observer, Status};
+pub use target::{Selection, Target};
+
+use gpuprof_recording::Lens;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub lenses: Vec<Lens>,
+    pub frequency: u32,
+    pub sample_bytes: u64,
+    pub duration: Option<Duration>,
+    pub follow_children: bool,
+    pub embed_source: bool,
+    /// The ring buffer's size, if not the default for this sampling.
+    pub buffer_bytes: Option<u32>,
+}
+
+impl Options {
+    fn has(&self, lens: Lens) -> bool {
+        self.lenses.contains(&lens)
+    }
+}
+
+/// Nanoseconds on the clock that the probes use.
+fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

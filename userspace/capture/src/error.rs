@@ -1,0 +1,74 @@
+//! Why a capture could not start or go on. Each message is one sentence, with the cause and the fix.
+
+use std::{io, path::PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this needs root (it lacks {0}): run it with sudo, or in a container add --privileged")]
+    NoPrivileges(String),
+    #[error(
+        "the kernel refused {0} even to root: in a container, add --privileged; \
+         otherwise check for kernel lockdown or a seccomp filter with `gpuprof doctor`"
+    )]
+    Refused(&'static str),
+    #[error("WSL1 has no eBPF: convert this distribution with `wsl --set-version NAME 2`")]
+    Wsl1,
+    #[error("Linux {0} is too old: gpuprof needs 5.15 or later (on WSL2, run `wsl --update`)")]
+    OldKernel(String),
+    #[error("this kernel has no eBPF: use one built with CONFIG_BPF_SYSCALL=y and CONFIG_BPF_EVENTS=y")]
+    NoBpf,
+    #[error(
+        "this kernel has no BTF at /sys/kernel/btf/vmlinux: use one built with CONFIG_DEBUG_INFO_BTF=y, \
+         or in a container mount /sys"
+    )]
+    NoBtf,
+    #[error("this kernel has no uprobes: use one built with CONFIG_UPROBE_EVENTS=y, or pass `--lenses cpu`")]
+    NoUprobes,
+    #[error("this kernel's BTF lacks {0}: please report this, with the output of `uname -r`")]
+    KernelLayout(String),
+    #[error(
+        "/proc belongs to another pid namespace than gpuprof: mount this one's, as `unshare --mount-proc` does"
+    )]
+    ForeignProc,
+    #[error(
+        "the kernel rejected gpuprof's probes ({0}): please report this, with the output of `-v` and `uname -r`"
+    )]
+    Rejected(String),
+    #[error(
+        "there is no process {0}: check the pid with `ps`, and from a container use the pid that it has there"
+    )]
+    NoSuchProcess(u32),
+    #[error("process {0} has exited, and only waits for its parent to collect it: choose a running process")]
+    Zombie(u32),
+    #[error("process {0} is gpuprof itself: choose another")]
+    Ourselves(u32),
+    #[error("cannot run `{0}`: no such command; check its spelling, or give its full path")]
+    NoSuchCommand(String),
+    #[error("cannot run `{command}`: {source}; check that it is a program that this user may execute")]
+    CannotRun { command: String, source: io::Error },
+    #[error("cannot write {}: {source}; choose another path", path.display())]
+    Output { path: PathBuf, source: io::Error },
+    #[error("cannot {doing}: {source}")]
+    System { doing: &'static str, source: io::Error },
+}
+
+impl Error {
+    pub(crate) fn system<E: Into<io::Error>>(doing: &'static str) -> impl Fn(E) -> Self {
+        move |source| Self::System { doing, source: source.into() }
+    }
+
+    /// Sorts an error from loading or attaching a probe by the system error beneath it.
+    pub(crate) fn from_kernel<E: std::error::Error + 'static>(what: &'static str) -> impl Fn(E) -> Self {
+        move |error| {
+            log::info!("{what}: {error:?}");
+            let causes =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let cause = causes.filter_map(|error| error.downcast_ref::<io::Error>()).last();
+            match cause.and_then(io::Error::raw_os_error) {
+                Some(libc::EPERM) => Self::Refused(what),
+                Some(libc::ENOSYS) => Self::NoBpf,
+                _ => Self::Rejected(cause.map_or(what.into(), |cause| format!("{what}: {cause}"))),
+            }
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Each lens's part in userspace: starting it, and turning its events into records.
+
+pub mod allocation;
+pub mod cpu;

@@ -1,0 +1,111 @@
+//! Loading the kernel programs. Every program and link is held by a descriptor alone, so however
+//! gpuprof ends, the kernel removes them.
+
+mod maps;
+mod multi;
+
+pub use maps::{Counters, Table};
+
+use crate::{Error, Options, kernel, sys::bpf::Plain};
+use aya::{
+    Ebpf, EbpfLoader, VerifierLogLevel,
+    maps::{Map, MapData},
+    programs::{Program, ProgramError, RawTracePoint},
+};
+use aya_log::EbpfLogger;
+use gpuprof_abi::settings::Settings;
+use gpuprof_recording::Lens;
+use std::os::fd::AsFd;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes.o");
+
+pub type Logger = EbpfLogger<&'static dyn log::Log>;
+
+pub struct Probes {
+    ebpf: Ebpf,
+    pub block_capacity: u32,
+}
+
+impl Probes {
+    pub fn load(options: &Options) -> Result<Self, Error> {
+        let exact = options.sample_bytes == 0 && options.has(Lens::Heap);
+        let ring =
+            options.buffer_bytes.unwrap_or(if exact { 128 << 20 } else { 16 << 20 }).next_power_of_two();
+        let block_capacity = match () {
+            () if exact => 1 << 21,
+            () if options.has(Lens::Heap) || options.has(Lens::Gpu) => 1 << 18,
+            () => 1,
+        };
+        let settings = Plain(Settings {
+            sample_bytes: options.sample_bytes,
+            stack_limit: u64::from(ring) / 4 * 3,
+            allocation_limit: u64::from(ring) / 16 * 15,
+            pid_namespace: kernel::pid_namespace()?,
+            follow_children: options.follow_children.into(),
+            offsets: kernel::offsets()?,
+        });
+        let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
+        let ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::default())
+            .override_global("SETTINGS", &settings, true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("EVENTS", ring)
+            .map_max_entries("BLOCKS", block_capacity)
+            .map_max_entries("UNSENT_FREES", block_capacity)
+            .load(OBJECT)
+            .map_err(Error::from_kernel("eBPF"))?;
+        Ok(Self { ebpf, block_capacity })
+    }
+
+    pub fn program<'a, P>(&'a mut self, name: &str) -> &'a mut P
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        self.ebpf
+            .program_mut(name)
+            .and_then(|program| program.try_into().ok())
+            .expect("a program in probes.o")
+    }
+
+    pub fn attach_tracepoint(&mut self, program: &str, tracepoint: &str) -> Result<(), Error> {
+        let program: &mut RawTracePoint = self.program(program);
+        program
+            .load()
+            .and_then(|()| program.attach(tracepoint))
+            .map(drop)
+            .map_err(Error::from_kernel("a tracepoint"))
+    }
+
+    pub fn follow_processes(&mut self) -> Result<(), Error> {
+        self.attach_tracepoint("process_exit", "sched_process_exit")?;
+        self.attach_tracepoint("process_exec", "sched_process_exec")?;
+        self.attach_tracepoint("process_fork", "sched_process_fork")
+    }
+
+    /// A handle of its own on a map, which any thread may use.
+    pub fn map<M: TryFrom<Map>>(&self, name: &str) -> Result<M, Error> {
+        let data = self.ebpf.map(name).map(map_data).expect("a map in probes.o");
+        let descriptor = data.fd().as_fd().try_clone_to_owned().map_err(Error::system("share a map"))?;
+        let map =
+            MapData::from_fd(descriptor).and_then(Map::from_map_data).map_err(Error::from_kernel("a map"))?;
+        Ok(map.try_into().ok().expect("the map's own type"))
+    }
+
+    /// The probes' own log lines. Take this after the last program is loaded.
+    pub fn logger(&mut self) -> Option<Logger> {
+        EbpfLogger::init(&mut self.ebpf).ok()
+    }
+}
+
+fn map_data(map: &Map) -> &MapData {
+    match map {
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::LruHashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::Queue(data)
+        | Map::RingBuf(data) => data,
+        _ => unreachable!("probes.o has no other kind of map"),
+    }
+}

@@ -1,0 +1,35 @@
+//! Loading uprobe programs for multi-uprobe links, against the maps that aya made. Such a link sets
+//! many probes in one call, and closing it costs what closing one perf-based probe does.
+
+use super::{OBJECT, Probes, map_data};
+use crate::{Error, sys::bpf};
+use aya_obj::Object;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+impl Probes {
+    pub fn load_multi_uprobes(&self, names: &[&str]) -> Result<Vec<OwnedFd>, Error> {
+        let mut object = Object::parse(OBJECT).expect("aya has parsed it");
+        let features = aya::features().btf().ok_or(Error::NoBtf)?;
+        let btf = object
+            .fixup_and_sanitize_btf(features)
+            .map_err(Error::from_kernel("BTF"))?
+            .ok_or(Error::NoBtf)?;
+        let btf = bpf::load_btf(&btf.to_bytes()).map_err(Error::from_kernel("BTF"))?;
+
+        let definitions = std::mem::take(&mut object.maps);
+        let maps = definitions.iter().filter_map(|(name, definition)| {
+            Some((name.as_str(), map_data(self.ebpf.map(name)?).fd().as_fd().as_raw_fd(), definition))
+        });
+        let sections = object.functions.keys().map(|&(section, _)| section).collect();
+        object
+            .relocate_maps(maps, &sections)
+            .and_then(|()| object.relocate_calls(&sections))
+            .expect("aya has linked it");
+
+        let load = |name: &&str| {
+            let program = &object.programs[*name];
+            bpf::load_multi_uprobe(&object.functions[&program.function_key()], &program.license, btf.as_fd())
+        };
+        names.iter().map(load).collect::<Result<_, _>>().map_err(Error::from_kernel("a multi-uprobe program"))
+    }
+}

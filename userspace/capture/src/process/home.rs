@@ -1,0 +1,100 @@
+//! A process's view of the file system. The process is untrusted and gpuprof is root, so a path that
+//! it names never leads out of its root, and never opens anything but a regular file.
+
+use super::path_of;
+use crate::sys::credentials::Credentials;
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
+use std::{
+    fs::{self, File},
+    io::Read,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+const LOCATE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+#[derive(Default)]
+pub struct Home {
+    /// `None` if the process was gone before it could be looked at.
+    root: Option<Arc<OwnedFd>>,
+    /// What `/proc` puts in front of the paths of a process that has called `chroot`.
+    root_path: PathBuf,
+    directory: PathBuf,
+    user: Option<Credentials>,
+    /// Whether its program came on the command line, as with `python -c`.
+    pub runs_inline_code: bool,
+}
+
+impl Home {
+    /// `inherited` is the home that the process had before, or its parent's.
+    pub fn of(tid: u32, command: &[String], inherited: Option<&Self>) -> Option<Self> {
+        let root = rustix::fs::open(format!("/proc/{tid}/root"), LOCATE_ONLY, Mode::empty()).ok()?;
+        let shared = inherited.and_then(|home| home.root.clone()).filter(|old| place(old) == place(&root));
+        let status = procfs::process::Process::new(tid as i32).ok()?.status().ok()?;
+        let groups = status.groups.iter().map(|&group| group as u32).collect();
+        let mut options = command.iter().skip(1).take_while(|word| word.starts_with('-'));
+        Some(Self {
+            root: Some(shared.unwrap_or(Arc::new(root))),
+            root_path: fs::read_link(format!("/proc/{tid}/root")).ok()?,
+            directory: fs::read_link(format!("/proc/{tid}/cwd")).ok()?,
+            user: Some(Credentials { uid: status.fuid, gid: status.fgid, groups }),
+            runs_inline_code: options.any(|word| !word.starts_with("--") && word.ends_with('c')),
+        })
+    }
+
+    pub fn own() -> Self {
+        Self::of(std::process::id(), &[], None).unwrap_or_default()
+    }
+
+    /// From a path as `/proc` gives it to the same path as the process would write it.
+    pub fn inside(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.root_path).map_or(path.into(), |rest| Path::new("/").join(rest))
+    }
+
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        self.inside(&self.directory).join(path).components().collect()
+    }
+
+    fn locate(&self, path: &Path) -> Option<OwnedFd> {
+        let rules = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        rustix::fs::openat2(self.root.as_ref()?, path, LOCATE_ONLY, Mode::empty(), rules).ok()
+    }
+
+    pub fn exists(&self, path: &Path) -> bool {
+        self.locate(path).is_some()
+    }
+
+    pub fn open(&self, path: &Path) -> Option<File> {
+        open_if_regular(self.locate(path)?)
+    }
+
+    /// A file's content, if the process's user may read it and it is no longer than `limit`.
+    pub fn read_as_user(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
+        let file = self.user.as_ref()?.access(|| self.open(path))?;
+        // Files in `/proc` and `/sys` claim to be regular and empty, and reading some never ends.
+        let size =
+            file.metadata().ok().map(|status| status.len()).filter(|size| (1..=limit).contains(size))?;
+        let mut content = Vec::new();
+        file.take(size).read_to_end(&mut content).ok()?;
+        Some(content)
+    }
+}
+
+fn place(directory: &OwnedFd) -> Option<(u64, u64)> {
+    let status =
+        rustix::fs::statx(directory, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID | StatxFlags::INO).ok()?;
+    Some((status.stx_mnt_id, status.stx_ino))
+}
+
+/// Opens one of `/proc`'s links to a mapped file.
+pub fn open_link(path: &str) -> Option<File> {
+    open_if_regular(rustix::fs::open(path, LOCATE_ONLY, Mode::empty()).ok()?)
+}
+
+/// Merely opening a FIFO or a device can block, or do something.
+fn open_if_regular(located: OwnedFd) -> Option<File> {
+    let located = File::from(located);
+    located.metadata().ok().filter(|status| status.is_file())?;
+    File::open(path_of(&located)).ok()
+}

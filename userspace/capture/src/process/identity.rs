@@ -1,0 +1,38 @@
+//! A process's name, command line and rank.
+
+use gpuprof_recording::Identity;
+use std::{
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::ffi::OsStrExt,
+};
+
+const MAX_COMMAND: usize = 16 << 10;
+
+/// The variables that the process started with.
+pub fn environment(tid: u32) -> Vec<(OsString, OsString)> {
+    let block = fs::read(format!("/proc/{tid}/environ")).unwrap_or_default();
+    let split = |entry: &[u8]| {
+        let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    };
+    block.split(|&byte| byte == 0).filter_map(split).collect()
+}
+
+/// `None` if the process is gone. `tid` is any of its live threads.
+pub fn identify(pid: u32, tid: u32) -> Option<Identity> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    let mut command = fs::read(format!("/proc/{tid}/cmdline")).ok()?;
+    command.truncate(MAX_COMMAND);
+    let command = String::from_utf8_lossy(&command);
+    let variables = environment(tid);
+    let number = |wanted| variables.iter().find(|(name, _)| name == wanted)?.1.to_str()?.parse().ok();
+    let pids = procfs::process::Process::new(pid as i32).and_then(|process| process.status()).ok();
+    Some(Identity {
+        name: String::from_utf8_lossy(name.trim_ascii_end()).into_owned(),
+        command: command.trim_end_matches('\0').split_terminator('\0').map(String::from).collect(),
+        rank: number("RANK").or_else(|| number("LOCAL_RANK")),
+        inner_pid: pids.and_then(|status| Some(*status.nstgid?.get(1..)?.last()? as u32)),
+        ..Identity::default()
+    })
+}

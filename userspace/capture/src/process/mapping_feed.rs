@@ -1,0 +1,204 @@
+//! Executable mappings, as `/proc` lists them and as the kernel announces them.
+//!
+//! A stack must be unwound against the mappings of its own moment, not of the moment that it is read.
+//! So announcements wait here, by process, until an event of that process needs them.
+
+use crate::{Error, now, sys::perf::MappingBuffer};
+use perf_event_open_sys::bindings as perf;
+use procfs::{
+    FromRead,
+    process::{MMPermissions, MMapPath, MemoryMaps},
+};
+use rustc_hash::FxHashMap;
+use rustix::event::epoll;
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    ops::Range,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+};
+use zerocopy::FromBytes;
+
+#[derive(Debug)]
+pub struct Mapped {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub device: u64,
+    /// 0 if no file backs it.
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+impl Mapped {
+    pub fn all_of(tid: u32) -> Vec<Self> {
+        let text = std::fs::read(format!("/proc/{tid}/maps")).unwrap_or_default();
+        // Line by line, so that one path that is not UTF-8 costs nothing else.
+        let parse = |line| MemoryMaps::from_read(String::from_utf8_lossy(line).as_bytes()).ok()?.0.pop();
+        let maps = text.split(|&byte| byte == b'\n').filter_map(parse);
+        let convert = |map: procfs::process::MemoryMap| Self {
+            addresses: map.address.0..map.address.1,
+            offset: map.offset,
+            device: rustix::fs::makedev(map.dev.0 as u32, map.dev.1 as u32),
+            inode: map.inode,
+            path: match map.pathname {
+                MMapPath::Path(path) => tidy(path.as_os_str().as_bytes()),
+                MMapPath::Vdso => "[vdso]".into(),
+                MMapPath::Other(name) => format!("[{name}]").into(),
+                _ => PathBuf::new(),
+            },
+        };
+        maps.filter(|map| map.perms.contains(MMPermissions::EXECUTE)).map(convert).collect()
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.inode == 0 && self.path == Path::new("[vdso]")
+    }
+
+    /// Whether its file never had a name, or was only ever meant as memory.
+    pub fn has_no_name(&self) -> bool {
+        let path = self.path.as_os_str().as_bytes();
+        [&b"/memfd:"[..], b"/dev/", b"/SYSV", b"/tmp/ffi", b"/tmp/#"]
+            .iter()
+            .any(|start| path.starts_with(start))
+    }
+
+    pub fn is_for_probes(&self) -> bool {
+        self.inode == 0 && self.path.as_os_str().as_bytes().starts_with(b"[uprobes")
+    }
+}
+
+fn tidy(path: &[u8]) -> PathBuf {
+    OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into()
+}
+
+pub enum Change {
+    Mapped(Mapped),
+    /// The mappings after this belong to the next program, which the probes announce a little later.
+    Exec,
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct Header {
+    kind: u32,
+    misc: u16,
+    size: u16,
+}
+
+/// The start of a `PERF_RECORD_MMAP2`; the path follows.
+#[derive(FromBytes)]
+#[repr(C)]
+struct Announcement {
+    _pid_and_tid: [u32; 2],
+    start: u64,
+    length: u64,
+    offset: u64,
+    device: [u32; 2],
+    inode: u64,
+    _generation_and_flags: [u64; 2],
+}
+
+pub struct MappingFeed {
+    buffers: Vec<MappingBuffer>,
+    /// Readable when any of the buffers is.
+    pub readiness: OwnedFd,
+    waiting: FxHashMap<u32, VecDeque<(u64, Change)>>,
+    read_at: u64,
+    /// Whether announcements were dropped. Then `/proc` must be read again.
+    pub has_gap: bool,
+}
+
+impl MappingFeed {
+    pub fn open(cpus: &[u32]) -> Result<Self, Error> {
+        let buffers: Result<Vec<_>, _> = cpus.iter().map(|&cpu| MappingBuffer::open(cpu)).collect();
+        let buffers = buffers.map_err(Error::from_kernel("perf events"))?;
+        let readiness = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::system("make an epoll"))?;
+        for buffer in &buffers {
+            epoll::add(&readiness, buffer, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+                .map_err(Error::system("watch a perf buffer"))?;
+        }
+        Ok(Self { buffers, readiness, waiting: FxHashMap::default(), read_at: 0, has_gap: false })
+    }
+
+    /// Makes sure that every change up to `time` has been read.
+    pub fn read_until(&mut self, time: u64) {
+        if time < self.read_at {
+            return;
+        }
+        self.read_at = now();
+        let mut bytes = Vec::new();
+        for index in 0..self.buffers.len() {
+            self.buffers[index].take(&mut bytes);
+            let mut rest = &bytes[..];
+            while let Ok((header, _)) = Header::read_from_prefix(rest)
+                && let Some((record, after)) = rest.split_at_checked(usize::from(header.size).max(8))
+            {
+                self.queue(&header, &record[8..]);
+                rest = after;
+            }
+        }
+    }
+
+    fn queue(&mut self, header: &Header, body: &[u8]) -> Option<()> {
+        let (pid, time) = (u32::from_ne_bytes(*body.first_chunk()?), u64::from_ne_bytes(*body.last_chunk()?));
+        let change = match header.kind {
+            perf::PERF_RECORD_MMAP2 => {
+                let (mapped, path) = Announcement::read_from_prefix(body).ok()?;
+                Change::Mapped(Mapped {
+                    addresses: mapped.start..mapped.start.checked_add(mapped.length)?,
+                    offset: mapped.offset,
+                    device: rustix::fs::makedev(mapped.device[0], mapped.device[1]),
+                    inode: mapped.inode,
+                    path: tidy(path.split(|&byte| byte == 0).next()?),
+                })
+            }
+            perf::PERF_RECORD_COMM if u32::from(header.misc) & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
+                Change::Exec
+            }
+            kind => {
+                self.has_gap |= kind == perf::PERF_RECORD_LOST;
+                return None;
+            }
+        };
+        let queue = self.waiting.entry(pid).or_default();
+        queue.insert(queue.partition_point(|&(at, _)| at <= time), (time, change));
+        Some(())
+    }
+
+    /// The process's next mapping up to `time`, as long as it runs the same program.
+    pub fn next(&mut self, pid: u32, time: u64) -> Option<Mapped> {
+        let is_due = |(at, change): &mut (u64, Change)| *at <= time && matches!(change, Change::Mapped(_));
+        match self.waiting.get_mut(&pid)?.pop_front_if(is_due)? {
+            (_, Change::Mapped(mapped)) => Some(mapped),
+            (_, Change::Exec) => None,
+        }
+    }
+
+    /// Moves on to the program that the process ran at `time`. False if its start was not seen.
+    pub fn pass_exec(&mut self, pid: u32, time: u64) -> bool {
+        let Some(queue) = self.waiting.get_mut(&pid) else { return false };
+        let last = queue.iter().rposition(|(at, change)| *at <= time && matches!(change, Change::Exec));
+        last.map(|index| queue.drain(..=index)).is_some()
+    }
+
+    /// Drops what an earlier owner of the pid did, or what `/proc` is about to tell.
+    pub fn forget_before(&mut self, pid: u32, time: u64) {
+        self.read_until(time);
+        if let Some(queue) = self.waiting.get_mut(&pid) {
+            queue.retain(|&(at, _)| at >= time);
+        }
+    }
+
+    /// Drops old changes, which belong to processes that are not being profiled.
+    pub fn expire(&mut self, before: u64) {
+        self.waiting.retain(|_, queue| {
+            queue.retain(|&(at, _)| at >= before);
+            !queue.is_empty()
+        });
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.waiting.iter().filter(|(_, queue)| !queue.is_empty()).map(|(&pid, _)| pid)
+    }
+}

@@ -1,0 +1,34 @@
+//! Reading a running process's memory, which neither stops nor signals it.
+
+use gpuprof_abi::{python::Memory, stack::PAGE};
+use rustc_hash::FxHashMap;
+use std::{cell::RefCell, fs::File, os::unix::fs::FileExt};
+
+/// Each page is read once, so make a new one of these for each look.
+pub struct LiveMemory {
+    file: File,
+    pages: RefCell<FxHashMap<u64, Option<Box<[u8; PAGE]>>>>,
+}
+
+impl LiveMemory {
+    pub fn open(tid: u32) -> Option<Self> {
+        Some(Self { file: File::open(format!("/proc/{tid}/mem")).ok()?, pages: RefCell::default() })
+    }
+
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        self.file.read_exact_at(bytes, address).ok()
+    }
+}
+
+impl Memory for LiveMemory {
+    fn word(&self, address: u64) -> Option<u64> {
+        let within = address as usize % PAGE;
+        let start = address - within as u64;
+        let mut pages = self.pages.borrow_mut();
+        let page = pages.entry(start).or_insert_with(|| {
+            let mut page = Box::new([0; PAGE]);
+            self.read(start, &mut *page).map(|()| page)
+        });
+        page.as_ref()?[within..].first_chunk().copied().map(u64::from_le_bytes)
+    }
+}

@@ -1,0 +1,73 @@
+//! What is known of one profiled process.
+
+mod address_space;
+mod home;
+mod identity;
+mod mapping_feed;
+mod memory;
+mod module;
+
+pub use address_space::{AddressSpace, Backing, Region};
+pub use home::Home;
+pub use identity::{environment, identify};
+pub use mapping_feed::{Mapped, MappingFeed};
+pub use memory::LiveMemory;
+pub use module::{Module, Modules};
+
+use gpuprof_abi::{
+    arch::{GLIBC_THREAD_VALUES, MUSL_THREAD_VALUES},
+    python::Interpreter,
+};
+use gpuprof_recording::{Identity, ProcessId, ThreadId};
+use rustc_hash::FxHashMap;
+use std::{os::fd::AsRawFd, path::PathBuf, sync::Arc};
+
+/// One program in one process: what the probes call an image.
+pub struct Process {
+    pub id: ProcessId,
+    pub pid: u32,
+    pub image: u32,
+    pub identity: Identity,
+    pub home: Arc<Home>,
+    /// Shared with a forked child until either changes it.
+    pub space: Arc<AddressSpace>,
+    pub python: Option<Python>,
+    pub threads: FxHashMap<(u32, [u8; 16]), ThreadId>,
+}
+
+#[derive(Clone)]
+pub struct Python {
+    pub module: Arc<Module>,
+    pub interpreter: Interpreter,
+}
+
+impl Process {
+    /// The interpreter among the mapped files. If there are several, the one mapped first.
+    pub fn find_python(&self) -> Option<Python> {
+        let mut files: Vec<_> = self.space.files().collect();
+        files.sort_by_key(|file| file.order);
+        let (file, runtime) = files.iter().find_map(|file| Some((file, file.module.runtime()?)))?;
+        // A program that links to libpython may hold the copy of this variable that is in use.
+        let copy = files.iter().find_map(|file| Some(file.module.code_type_copy?.wrapping_add(file.bias)));
+        let uses_musl = files.iter().any(|file| file.module.is_musl);
+        let interpreter = Interpreter {
+            code_type: copy.unwrap_or(runtime.code_type.wrapping_add(file.bias)),
+            thread_values: if uses_musl { MUSL_THREAD_VALUES } else { GLIBC_THREAD_VALUES },
+            reserved: 0,
+            layout: runtime.layout,
+        };
+        Some(Python { module: file.module.clone(), interpreter })
+    }
+}
+
+/// A thread of the process that has not exited. `/proc/PID` shows no memory once the first one has.
+pub fn live_thread(pid: u32) -> Option<u32> {
+    let tasks = procfs::process::Process::new(pid as i32).ok()?.tasks().ok()?;
+    let mut threads = tasks.filter_map(|task| task.ok()?.stat().ok());
+    threads.find(|thread| !matches!(thread.state, 'Z' | 'X')).map(|thread| thread.pid as u32)
+}
+
+/// A path to an open file that holds even if the file is deleted, or in another mount namespace.
+pub fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}

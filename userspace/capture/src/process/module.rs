@@ -1,0 +1,155 @@
+//! Mapped files. Each is opened when it is first seen and held open, so that it can be deleted or
+//! replaced, or its process can exit, before its frames are named.
+
+use super::{Home, LiveMemory, Mapped, home::open_link};
+use crate::sys::mapped;
+use gpuprof_elf::Elf;
+use gpuprof_python::{Runtime, Unsupported};
+use gpuprof_unwind::Tables;
+use rustc_hash::FxHashMap;
+use std::{
+    fs::File,
+    io::Write,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+/// How many files that no process maps any more are kept, in case one does again.
+const MAX_UNUSED: usize = 256;
+
+pub struct Module {
+    pub id: u32,
+    /// As its process would write it.
+    pub path: PathBuf,
+    pub file: File,
+    pub elf: Elf,
+    pub tables: Tables,
+    pub home: Arc<Home>,
+    pub python: Option<Result<Runtime, Unsupported>>,
+    /// The address of `PyCode_Type` in a file that has the variable but not the interpreter.
+    pub code_type_copy: Option<u64>,
+    pub is_musl: bool,
+    stamp: Option<Stamp>,
+}
+
+type Stamp = (u64, i64, i64);
+
+fn stamp(file: &File) -> Option<Stamp> {
+    file.metadata().ok().map(|status| (status.len(), status.mtime(), status.mtime_nsec()))
+}
+
+impl Module {
+    pub fn runtime(&self) -> Option<&Runtime> {
+        self.python.as_ref()?.as_ref().ok()
+    }
+
+    pub fn name(&self) -> std::borrow::Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it was gone before it could be opened")]
+    Gone,
+    #[error(transparent)]
+    Elf(#[from] gpuprof_elf::Error),
+}
+
+impl Unreadable {
+    pub fn is_not_elf(&self) -> bool {
+        matches!(self, Self::Gone | Self::Elf(gpuprof_elf::Error::NotElf))
+    }
+}
+
+#[derive(Default)]
+pub struct Modules {
+    /// By device and inode. An inode's number is not reused while it is held open.
+    open: FxHashMap<(u64, u64), Arc<Module>>,
+    vdso: Option<Arc<Module>>,
+    count: u32,
+}
+
+impl Modules {
+    pub fn for_mapping(
+        &mut self,
+        tid: u32,
+        home: &Arc<Home>,
+        mapped: &Mapped,
+    ) -> Result<Arc<Module>, Unreadable> {
+        let key = (mapped.device, mapped.inode);
+        if let Some(module) = self.current(key) {
+            return Ok(module);
+        }
+        let path = home.inside(&mapped.path);
+        let is_same = |file: &File| file.metadata().is_ok_and(|status| status.ino() == mapped.inode);
+        let link = format!("/proc/{tid}/map_files/{:x}-{:x}", mapped.addresses.start, mapped.addresses.end);
+        let file = open_link(&link).filter(is_same).or_else(|| home.open(&path).filter(is_same));
+        // Overlay and 9p file systems may give one file two inode numbers.
+        let is_named = |_: &File| std::fs::read_link(&link).is_ok_and(|target| target == mapped.path);
+        let file = file.or_else(|| open_link(&link).filter(is_named)).ok_or(Unreadable::Gone)?;
+        let module = self.load(file, path, home)?;
+        self.open.insert(key, module.clone());
+        Ok(module)
+    }
+
+    /// A file that is not mapped yet.
+    pub fn for_path(&mut self, home: &Arc<Home>, path: &Path) -> Option<Arc<Module>> {
+        let path = path.canonicalize().ok()?;
+        let file = home.open(&path)?;
+        let key = file.metadata().ok().map(|status| (status.dev(), status.ino()))?;
+        let module = self.current(key).or_else(|| self.load(file, path, home).ok())?;
+        self.open.insert(key, module.clone());
+        Some(module)
+    }
+
+    /// A file that was overwritten in place is another file.
+    fn current(&self, key: (u64, u64)) -> Option<Arc<Module>> {
+        self.open.get(&key).filter(|module| stamp(&module.file) == module.stamp).cloned()
+    }
+
+    /// Every 64-bit process has the same one, so gpuprof's own is copied.
+    pub fn vdso(&mut self, home: &Arc<Home>) -> Option<Arc<Module>> {
+        if self.vdso.is_none() {
+            let own = Mapped::all_of(std::process::id()).into_iter().find(Mapped::is_vdso)?;
+            let mut image = vec![0; (own.addresses.end - own.addresses.start) as usize];
+            LiveMemory::open(std::process::id())?.read(own.addresses.start, &mut image)?;
+            let mut file =
+                File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+            file.write_all(&image).ok()?;
+            self.vdso = self.load(file, own.path, home).ok();
+        }
+        self.vdso.clone()
+    }
+
+    fn load(&mut self, file: File, path: PathBuf, home: &Arc<Home>) -> Result<Arc<Module>, Unreadable> {
+        let elf = Elf::parse(mapped::map(&file).map_err(|_| gpuprof_elf::Error::NotElf)?)?;
+        let tables = Tables::default();
+        let python = Runtime::find(&elf, &tables);
+        self.count += 1;
+        Ok(Arc::new(Module {
+            id: self.count,
+            code_type_copy: elf
+                .exported("PyCode_Type")
+                .filter(|_| python.is_none())
+                .map(|symbol| symbol.address),
+            is_musl: elf.exported("__dls3").is_some()
+                || elf.loader().is_some_and(|path| path.ends_with(b"musl-x86_64.so.1")),
+            stamp: stamp(&file),
+            home: home.clone(),
+            path,
+            file,
+            elf,
+            tables,
+            python,
+        }))
+    }
+
+    pub fn close_unused(&mut self) {
+        let is_unused = |module: &Arc<Module>| Arc::strong_count(module) == 1;
+        if self.open.values().filter(|module| is_unused(module)).count() > MAX_UNUSED {
+            self.open.retain(|_, module| !is_unused(module));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The thread that names frames and writes the recording. Reading a large library's symbols takes a
+//! while, and the ring buffer must be drained meanwhile.
+
+mod naming;
+mod outbox;
+mod ownership;
+mod sources;
+
+pub use outbox::Outbox;
+
+use crate::stack::{RawFrame, StackKey};
+use gpuprof_recording::{Mode, Record, StackId, Writer};
+use naming::Namer;
+use rustc_hash::FxHashMap;
+use std::{
+    fs::File,
+    io,
+    sync::mpsc::{self, Receiver},
+    thread::{self, JoinHandle},
+};
+
+/// When this many batches wait, the event loop waits too, and the probes count what they must drop.
+const MAX_BATCHES: usize = 256;
+/// Parsers of the target's files recurse. This is address space, not memory.
+const STACK_SIZE: usize = 256 << 20;
+const MAX_STACK_NODES: usize = 1 << 20;
+
+enum Message {
+    Record(Record),
+    Stack(StackKey, Vec<RawFrame>),
+    /// An event, whose stack is yet to be filled in.
+    Event(StackKey, Record),
+    ForgetStacks,
+    Flush,
+}
+
+/// The thread ends when the outbox is dropped, or when the file cannot be written.
+pub fn start(
+    output: File,
+    embed_source: bool,
+    origin: u64,
+) -> io::Result<(Outbox, JoinHandle<io::Result<()>>)> {
+    let (sender, batches) = mpsc::sync_channel(MAX_BATCHES);
+    let thread = thread::Builder::new().name("recorder".into()).stack_size(STACK_SIZE);
+    Ok((Outbox::new(sender, origin), thread.spawn(move || record(output, embed_source, &batches))?))
+}
+
+fn record(output: File, embed_source: bool, batches: &Receiver<Vec<Message>>) -> io::Result<()> {
+    let mut writer = Writer::new(output)?;
+    let mut namer = Namer::new(embed_source);
+    let mut stacks: FxHashMap<StackKey, (StackId, bool)> = FxHashMap::default();
+    for message in batches.iter().flatten() {
+        match message {
+            Message::Record(record) => writer.write(record),
+            Message::Stack(key, raw) => {
+                let named = namer.name(&raw, &mut writer);
+                stacks.insert(key, (writer.stack(named.frames), named.in_probe));
+            }
+            Message::Event(key, mut record) => {
+                let (stack, in_probe) = stacks[&key];
+                *record.stack_mut().expect("an event") = stack;
+                if let Record::Sample(sample) = &mut record
+                    && in_probe
+                {
+                    sample.mode = Mode::Probe;
+                }
+                writer.write(record);
+            }
+            Message::ForgetStacks => stacks.clear(),
+            Message::Flush => {
+                writer.flush()?;
+                namer.trim();
+                if writer.remembered_stacks() > MAX_STACK_NODES {
+                    writer.forget_stacks();
+                }
+            }
+        }
+    }
+    // Freeing large symbol tables piece by piece would only delay the report.
+    std::mem::forget(namer);
+    writer.flush()
+}

@@ -1,0 +1,207 @@
+//! From raw frames to named ones.
+
+use super::{ownership, sources::Sources};
+use crate::{
+    process::{Home, Module},
+    stack::{KnownCode, RawFrame},
+    sys::mapped,
+};
+use gpuprof_elf::Elf;
+use gpuprof_recording::{Frame, FrameId, FrameKind, TextId, Writer};
+use gpuprof_symbols::{DebugFile, Function, KernelSymbols, Symbols};
+use rustc_hash::FxHashMap;
+use std::{
+    fs::File,
+    sync::{Arc, Weak},
+};
+
+const KERNEL: &str = "[kernel]";
+const MAX_CACHED_FRAMES: usize = 1 << 18;
+
+/// The kernel's ways into a uprobe: the breakpoint, the single step, and the return's system call.
+const PROBE_ENTRIES: [&str; 6] = [
+    "asm_exc_int3",
+    "asm_exc_debug",
+    "uprobe_notify_resume",
+    "__x64_sys_uretprobe",
+    "__do_sys_uretprobe",
+    "uprobe_handle_trampoline",
+];
+
+pub struct Named {
+    pub frames: Vec<FrameId>,
+    pub in_probe: bool,
+}
+
+struct ModuleNames {
+    module: Weak<Module>,
+    symbols: Symbols,
+    _debug_file: Option<File>,
+    has_dwarf: bool,
+    is_installed: bool,
+}
+
+#[derive(Clone, Copy)]
+struct KernelName {
+    frame: FrameId,
+    is_probe_entry: bool,
+    is_system_call_entry: bool,
+}
+
+pub struct Namer {
+    modules: FxHashMap<u32, ModuleNames>,
+    native: FxHashMap<(u32, u64, bool), Box<[FrameId]>>,
+    python: FxHashMap<(u64, i32), FrameId>,
+    kernel: FxHashMap<u64, KernelName>,
+    kernel_symbols: KernelSymbols,
+    sources: Sources,
+    own_home: Home,
+}
+
+fn plain(kind: FrameKind, name: &str, library: &str, writer: &mut Writer<File>) -> Frame {
+    let (name, library) = (writer.text(name), writer.text(library));
+    Frame { kind, name, file: TextId::EMPTY, line: 0, library, inlined: false, own: false, searched: false }
+}
+
+impl Namer {
+    pub fn new(embed_source: bool) -> Self {
+        Self {
+            modules: FxHashMap::default(),
+            native: FxHashMap::default(),
+            python: FxHashMap::default(),
+            kernel: FxHashMap::default(),
+            kernel_symbols: KernelSymbols::default(),
+            sources: Sources::new(embed_source),
+            own_home: Home::own(),
+        }
+    }
+
+    pub fn name(&mut self, raw: &[RawFrame], writer: &mut Writer<File>) -> Named {
+        let mut named = Named { frames: Vec::with_capacity(raw.len()), in_probe: false };
+        for frame in raw {
+            let simple = match frame {
+                RawFrame::Python { code, offset } => {
+                    named.frames.push(self.python(code, *offset, writer));
+                    continue;
+                }
+                RawFrame::Native { module, address, searched } => {
+                    named.frames.extend(self.native(module, *address, *searched, writer));
+                    continue;
+                }
+                RawFrame::Kernel { address, in_system_call } => {
+                    let name = self.kernel(*address, writer);
+                    // A return probe's system call erases its own number before it returns.
+                    named.in_probe |= name.is_probe_entry || (name.is_system_call_entry && !in_system_call);
+                    named.frames.push(name.frame);
+                    continue;
+                }
+                RawFrame::Unreadable { path, offset } => {
+                    plain(FrameKind::Native, &format!("{offset:#x}"), path, writer)
+                }
+                RawFrame::Generated => {
+                    Frame { searched: true, ..plain(FrameKind::Native, "[generated code]", "[anon]", writer) }
+                }
+                RawFrame::Marker(name) => plain(FrameKind::Marker, name, "", writer),
+            };
+            named.frames.push(writer.frame(simple));
+        }
+        named
+    }
+
+    fn python(&mut self, known: &KnownCode, offset: i32, writer: &mut Writer<File>) -> FrameId {
+        *self.python.entry((known.id, offset)).or_insert_with(|| {
+            let KnownCode { code, home, .. } = known;
+            let path = ownership::python_path(home, &code.file);
+            let own = ownership::is_own_python(home, &path);
+            let qualified =
+                (!code.has_qualified_name()).then(|| self.sources.qualified_name(home, &path, code));
+            let base = plain(FrameKind::Python, qualified.flatten().unwrap_or(&code.name), "", writer);
+            let frame = Frame { file: writer.text(&path), line: code.line(offset), own, ..base };
+            if own {
+                self.sources.embed(home, &path, writer);
+            }
+            writer.frame(frame)
+        })
+    }
+
+    fn native(
+        &mut self,
+        module: &Arc<Module>,
+        address: u64,
+        searched: bool,
+        writer: &mut Writer<File>,
+    ) -> &[FrameId] {
+        self.native.entry((module.id, address, searched)).or_insert_with(|| {
+            let names =
+                self.modules.entry(module.id).or_insert_with(|| ModuleNames::open(module, &self.own_home));
+            let start = module.tables.function(&module.elf, address).map(|function| function.start);
+            let mut functions = names.symbols.find(address, start);
+            if functions.is_empty() {
+                // By its function's start, so that one unnamed function is one frame.
+                let address = start.unwrap_or(address);
+                let name = format!("{:#x}", module.elf.offset_of(address).unwrap_or(address));
+                functions.push(Function { name, place: None });
+            }
+            let kind = if module.runtime().is_some() { FrameKind::Interpreter } else { FrameKind::Native };
+            let frames = functions.iter().enumerate().map(|(depth, function)| {
+                let mut frame = plain(kind, &function.name, &module.path.to_string_lossy(), writer);
+                (frame.inlined, frame.searched) = (depth > 0, searched);
+                frame.own = !names.is_installed && ownership::is_own_function(function, names.has_dwarf);
+                if let Some(place) = &function.place {
+                    (frame.file, frame.line) = (writer.text(&place.file), place.line);
+                    if frame.own {
+                        self.sources.embed(&module.home, &place.file, writer);
+                    }
+                }
+                writer.frame(frame)
+            });
+            frames.collect()
+        })
+    }
+
+    fn kernel(&mut self, address: u64, writer: &mut Writer<File>) -> KernelName {
+        *self.kernel.entry(address).or_insert_with(|| {
+            // The address itself is left out: it would tell every reader where the kernel is loaded.
+            let name = self.kernel_symbols.find(address).unwrap_or("[unknown]".into());
+            let frame = plain(FrameKind::Kernel, &name, KERNEL, writer);
+            KernelName {
+                frame: writer.frame(frame),
+                is_probe_entry: PROBE_ENTRIES.contains(&&*name),
+                is_system_call_entry: name.starts_with("entry_SYSCALL_64"),
+            }
+        })
+    }
+
+    /// Lets go of files that no process maps any more, and of caches that have grown large.
+    pub fn trim(&mut self) {
+        self.modules.retain(|_, names| names.module.strong_count() > 0);
+        if self.native.len() + self.python.len() > MAX_CACHED_FRAMES {
+            self.native.clear();
+            self.python.clear();
+        }
+    }
+}
+
+impl ModuleNames {
+    fn open(module: &Arc<Module>, own_home: &Home) -> Self {
+        let search = DebugFile(&module.elf);
+        let check = |file: File| {
+            let elf = Elf::parse(mapped::map(&file).ok()?).ok().filter(|elf| search.matches(elf))?;
+            Some((file, elf.has_dwarf()))
+        };
+        let candidates = if module.elf.has_dwarf() { Vec::new() } else { search.candidates(&module.path) };
+        // The host may have the debug files that a container lacks.
+        let in_host = candidates.iter().take(1).filter(|path| path.starts_with("/usr/lib/debug/.build-id"));
+        let places =
+            candidates.iter().map(|path| (&*module.home, path)).chain(in_host.map(|path| (own_home, path)));
+        let (debug_file, has_dwarf) =
+            places.filter_map(|(home, path)| home.open(path)).find_map(check).unzip();
+        Self {
+            module: Arc::downgrade(module),
+            symbols: Symbols::open(debug_file.iter().chain([&module.file])),
+            _debug_file: debug_file,
+            has_dwarf: has_dwarf.unwrap_or(module.elf.has_dwarf()),
+            is_installed: module.python.is_some() || ownership::is_installed(&module.home, &module.path),
+        }
+    }
+}

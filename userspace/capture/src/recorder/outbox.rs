@@ -1,0 +1,92 @@
+//! The event loop's end of the channel to the recorder.
+
+use super::Message;
+use crate::stack::{RawFrame, StackKey};
+use gpuprof_recording::{Micros, Notice, Record};
+use rustc_hash::FxHashSet;
+use std::{mem, sync::mpsc::SyncSender};
+
+const BATCH: usize = 2048;
+const MAX_KNOWN_STACKS: usize = 1 << 19;
+const MAX_NOTICES: usize = 100;
+
+pub struct Outbox {
+    sender: SyncSender<Vec<Message>>,
+    batch: Vec<Message>,
+    /// Roughly, the messages and frames in the batch.
+    weight: usize,
+    known_stacks: FxHashSet<StackKey>,
+    noticed: FxHashSet<String>,
+    /// Notices that the user has not been shown yet.
+    pub fresh_notices: Vec<String>,
+    origin: u64,
+    pub is_closed: bool,
+}
+
+impl Outbox {
+    pub(super) fn new(sender: SyncSender<Vec<Message>>, origin: u64) -> Self {
+        Self {
+            sender,
+            batch: Vec::new(),
+            weight: 0,
+            known_stacks: FxHashSet::default(),
+            noticed: FxHashSet::default(),
+            fresh_notices: Vec::new(),
+            origin,
+            is_closed: false,
+        }
+    }
+
+    /// From the probes' clock to the recording's.
+    pub fn time(&self, nanoseconds: u64) -> Micros {
+        nanoseconds.saturating_sub(self.origin) / 1000
+    }
+
+    pub fn record(&mut self, record: impl Into<Record>) {
+        self.push(Message::Record(record.into()));
+    }
+
+    /// Makes sure that the recorder knows this stack. Its events must follow before another's is made known.
+    pub fn stack(&mut self, key: StackKey, frames: impl FnOnce() -> Vec<RawFrame>) {
+        if self.known_stacks.len() == MAX_KNOWN_STACKS {
+            self.known_stacks.clear();
+            self.push(Message::ForgetStacks);
+        }
+        if self.known_stacks.insert(key) {
+            let frames = frames();
+            self.weight += frames.len() / 2;
+            self.push(Message::Stack(key, frames));
+        }
+    }
+
+    pub fn event(&mut self, key: StackKey, record: impl Into<Record>) {
+        self.push(Message::Event(key, record.into()));
+    }
+
+    /// Each text is said once, however many processes it is true of.
+    pub fn notice(&mut self, text: String) {
+        if self.noticed.len() < MAX_NOTICES && self.noticed.insert(text.clone()) {
+            self.fresh_notices.push(text.clone());
+            self.record(Notice { time: self.time(crate::now()), text });
+        }
+    }
+
+    /// Has the recorder write out all that it has been given.
+    pub fn flush(&mut self) {
+        self.batch.push(Message::Flush);
+        self.send();
+    }
+
+    fn push(&mut self, message: Message) {
+        self.batch.push(message);
+        self.weight += 1;
+        if self.weight >= BATCH {
+            self.send();
+        }
+    }
+
+    fn send(&mut self) {
+        self.weight = 0;
+        self.is_closed |= self.sender.send(mem::take(&mut self.batch)).is_err();
+    }
+}

@@ -1,0 +1,51 @@
+//! Reading the target's source files, with its own user's rights.
+
+use crate::process::Home;
+use gpuprof_python::{Code, QualifiedNames};
+use gpuprof_recording::{Source, TextId, Writer};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::{fs::File, path::Path};
+
+const MAX_FILE: u64 = 2 << 20;
+const MAX_EMBEDDED: usize = 64 << 20;
+const MAX_PARSED_FILES: usize = 2048;
+
+pub struct Sources {
+    /// How many more bytes may go into the recording.
+    allowance: usize,
+    embedded: FxHashSet<TextId>,
+    names: FxHashMap<String, QualifiedNames>,
+}
+
+fn read(home: &Home, path: &str) -> Option<Vec<u8>> {
+    home.read_as_user(Some(Path::new(path)).filter(|path| path.is_absolute())?, MAX_FILE)
+}
+
+impl Sources {
+    pub fn new(embed: bool) -> Self {
+        Self {
+            allowance: if embed { MAX_EMBEDDED } else { 0 },
+            embedded: Default::default(),
+            names: Default::default(),
+        }
+    }
+
+    pub fn embed(&mut self, home: &Home, path: &str, writer: &mut Writer<File>) {
+        let file = writer.text(path);
+        if self.allowance > 0
+            && self.embedded.insert(file)
+            && let Some(content) = read(home, path)
+        {
+            self.allowance = self.allowance.saturating_sub(content.len());
+            writer.write(Source { file, content });
+        }
+    }
+
+    pub fn qualified_name(&mut self, home: &Home, path: &str, code: &Code) -> Option<&str> {
+        if self.names.len() > MAX_PARSED_FILES {
+            self.names.clear();
+        }
+        let parse = || read(home, path).map(|source| QualifiedNames::parse(&source)).unwrap_or_default();
+        self.names.entry(path.into()).or_insert_with(parse).get(&code.name, code.first_line)
+    }
+}

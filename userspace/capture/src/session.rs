@@ -1,0 +1,234 @@
+//! One capture from start to end, and its event loop.
+
+use crate::{
+    Error, Options, OutputFile, Target,
+    kernel::{self, Kernel},
+    lens::cpu,
+    now,
+    probes::{Logger, Probes},
+    process::MappingFeed,
+    recorder,
+    signals::{self, Signal},
+    sys,
+    target::{Child, Kind},
+    tracker::{Roster, Tracker},
+    uprobes::{self, Uprobes},
+};
+use aya::maps::{MapData, RingBuf};
+use gpuprof_recording::{Lens, Micros, Start};
+use rustix::process::{Resource, Rlimit};
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    process::ExitStatus,
+    thread::JoinHandle,
+    time::{Duration, Instant, SystemTime},
+};
+use tokio::{runtime::Runtime, sync::mpsc::UnboundedReceiver, time::sleep};
+
+/// The probes wake the loop only for urgent news, or when much has piled up.
+const POLL: Duration = Duration::from_millis(50);
+const CHECKPOINT: Duration = Duration::from_millis(400);
+/// How long a command has to exit, after a signal, before the capture ends without it.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Status {
+    pub elapsed: Micros,
+    pub processes: usize,
+    pub samples: u64,
+    pub allocations: u64,
+    pub lost: u64,
+}
+
+/// Told how a capture goes.
+pub trait Observer {
+    fn status(&mut self, status: &Status);
+    fn notice(&mut self, text: &str);
+}
+
+/// A capture that the kernel has agreed to, and that has not touched its target yet.
+pub struct Capture {
+    options: Options,
+    kernel: Kernel,
+    cpus: Vec<u32>,
+    probes: Probes,
+}
+
+impl Capture {
+    pub fn prepare(options: Options) -> Result<Self, Error> {
+        let kernel = Kernel::running();
+        kernel.check_version()?;
+        kernel::check_privileges()?;
+        kernel::check_btf()?;
+        if !uprobes::lenses(&options).is_empty() {
+            kernel::check_uprobes()?;
+        }
+        let cpus = aya::util::online_cpus()
+            .map_err(|(_, source)| Error::System { doing: "list the CPUs", source })?;
+        let probes = Probes::load(&options)?;
+        Ok(Self { options, kernel, cpus, probes })
+    }
+
+    pub fn run(
+        mut self,
+        target: Target,
+        output: &mut OutputFile,
+        observer: &mut dyn Observer,
+    ) -> Result<Finished, Error> {
+        // The child is forked first, so that it has neither gpuprof's signal handlers nor its threads.
+        let held = match &target.kind {
+            Kind::Command(launch) => Some((launch.hold()?, launch.likely_files())),
+            Kind::Running(_) => None,
+        };
+        let files = rustix::process::getrlimit(Resource::Nofile).maximum;
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
+        let signals = signals::listen()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(Error::system("start the event loop"))?;
+
+        let feed = MappingFeed::open(&self.cpus)?;
+        let mappings = feed.readiness.try_clone().map_err(Error::system("share a descriptor"))?;
+        self.probes.follow_processes()?;
+        if self.options.has(Lens::Cpu) {
+            cpu::start(&mut self.probes, &self.cpus, self.options.frequency)?;
+        }
+        let uprobes = Uprobes::start(&mut self.probes, &self.kernel, &self.options)?;
+        let mut roster = Roster::new(&self.probes, feed, uprobes)?;
+        if let Some((held, files)) = &held {
+            roster.expect_exec(held.pid, files);
+        }
+
+        let (origin, start) = (now(), self.start_record(held.is_some()));
+        let child = held.map(|(held, _)| held.release()).transpose()?;
+        let recorder = recorder::start(output.begin()?, self.options.embed_source, origin);
+        let (mut outbox, recorder) = recorder.map_err(Error::system("start a thread"))?;
+        outbox.record(start);
+        if let Kind::Running(pids) = &target.kind {
+            roster.adopt_all(pids, self.options.follow_children, &mut outbox);
+        }
+        let mut events = EventLoop {
+            tracker: Tracker::new(&self.probes, &self.options, roster, outbox)?,
+            ring: self.probes.map("EVENTS")?,
+            logger: self.probes.logger(),
+            deadline: self.options.duration.and_then(|duration| Instant::now().checked_add(duration)),
+            signals,
+            child,
+        };
+        runtime.block_on(events.run(mappings, observer)).map_err(Error::system("wait for events"))?;
+
+        let EventLoop { mut tracker, mut ring, signals, child, .. } = events;
+        tracker.finish(&mut ring);
+        tracker.outbox.fresh_notices.iter().for_each(|text| observer.notice(text));
+        let detaching = tracker.roster.into_uprobes().stop();
+        drop(tracker.outbox);
+        let written = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok(Finished { write_error: written.err(), detaching, runtime, signals, child })
+    }
+
+    fn start_record(&self, launched: bool) -> Start {
+        Start {
+            gpuprof_version: env!("CARGO_PKG_VERSION").into(),
+            unix_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            kernel: self.kernel.release.clone(),
+            cpus: self.cpus.len() as u32,
+            launched,
+            lenses: self.options.lenses.iter().map(Lens::to_string).collect(),
+            frequency: self.options.frequency,
+            sample_bytes: self.options.sample_bytes,
+        }
+    }
+}
+
+struct EventLoop {
+    tracker: Tracker,
+    ring: RingBuf<MapData>,
+    logger: Option<Logger>,
+    deadline: Option<Instant>,
+    signals: UnboundedReceiver<Signal>,
+    child: Option<Child>,
+}
+
+impl EventLoop {
+    async fn run(&mut self, mappings: OwnedFd, observer: &mut dyn Observer) -> io::Result<()> {
+        let records = sys::watch(self.ring.as_fd().try_clone_to_owned()?)?;
+        let mappings = sys::watch(mappings)?;
+        let mut checkpoint = Instant::now();
+        let mut outlived = false;
+        loop {
+            let emptied = self.tracker.drain(&mut self.ring);
+            self.logger.iter_mut().for_each(Logger::flush);
+            if checkpoint <= Instant::now() {
+                checkpoint = Instant::now() + CHECKPOINT;
+                let status = self.tracker.checkpoint();
+                self.tracker.outbox.fresh_notices.drain(..).for_each(|text| observer.notice(&text));
+                observer.status(&status);
+                let has_exited = self.child.as_mut().is_some_and(|child| child.status().is_some());
+                if has_exited && status.processes > 0 && !std::mem::replace(&mut outlived, true) {
+                    observer.notice("the command has exited, and processes that it started still run: Ctrl-C ends the capture");
+                }
+            }
+            let left =
+                self.deadline.map_or(POLL, |deadline| deadline.saturating_duration_since(Instant::now()));
+            if left.is_zero()
+                || self.tracker.outbox.is_closed
+                || (emptied && self.tracker.roster.is_finished())
+            {
+                return Ok(());
+            }
+            if !emptied {
+                self.signals.try_recv().into_iter().for_each(|signal| self.on_signal(signal));
+                continue;
+            }
+            tokio::select! {
+                ready = records.readable() => ready?.clear_ready(),
+                ready = mappings.readable() => ready?.clear_ready(),
+                Some(signal) = self.signals.recv() => self.on_signal(signal),
+                () = sleep(left.min(POLL)) => {}
+            }
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        let mut wait = Duration::ZERO;
+        if let Some(child) = &mut self.child
+            && child.status().is_none()
+        {
+            child.forward(signal);
+            // Ctrl-C is the command's to answer: an interactive one may well go on.
+            if signal.from_terminal && signal.number != libc::SIGHUP {
+                return;
+            }
+            wait = GRACE;
+        }
+        self.deadline = self.deadline.into_iter().chain([Instant::now() + wait]).min();
+    }
+}
+
+/// A capture whose recording is whole. Its probes may still be coming out, and its command running.
+pub struct Finished {
+    /// Why the recording ends early, if it does.
+    pub write_error: Option<io::Error>,
+    detaching: JoinHandle<()>,
+    runtime: Runtime,
+    signals: UnboundedReceiver<Signal>,
+    child: Option<Child>,
+}
+
+impl Finished {
+    /// Waits for both, and returns the command's status if there is one.
+    pub fn wait(mut self) -> Option<ExitStatus> {
+        let _ = self.detaching.join();
+        let mut child = self.child?;
+        self.runtime.block_on(async {
+            while child.status().is_none() {
+                tokio::select! {
+                    Some(signal) = self.signals.recv() => child.forward(signal),
+                    () = sleep(POLL) => {}
+                }
+            }
+        });
+        child.status()
+    }
+}

@@ -1,0 +1,182 @@
+//! From the pieces that the probes send to one stack of Python, native and kernel frames, not yet named.
+
+mod assembler;
+mod codes;
+mod pieces;
+
+pub use assembler::{Assembler, Parts};
+pub use codes::{Codes, KnownCode};
+
+use crate::process::{Backing, Module, Process};
+use gpuprof_abi::python::Memory;
+use gpuprof_python::{Merged, NativeFrame, NativeStack, PythonStack, merge};
+use gpuprof_recording::marker;
+use gpuprof_unwind::{Thread, Unwinder};
+use std::{
+    hash::{DefaultHasher, Hasher},
+    sync::Arc,
+};
+use zerocopy::IntoBytes;
+
+/// A frame that the recorder has yet to name.
+pub enum RawFrame {
+    Python {
+        code: Arc<KnownCode>,
+        offset: i32,
+    },
+    /// The address is as the file was linked.
+    Native {
+        module: Arc<Module>,
+        address: u64,
+        searched: bool,
+    },
+    Unreadable {
+        path: Arc<str>,
+        offset: u64,
+    },
+    Generated,
+    /// With whether the thread was in a system call.
+    Kernel {
+        address: u64,
+        in_system_call: bool,
+    },
+    Marker(&'static str),
+}
+
+/// A hash of a stack's raw frames. Most stacks recur, and only this needs to travel for those.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StackKey(u64);
+
+impl StackKey {
+    pub const LOST: Self = Self(0);
+}
+
+/// Works on one stack at a time, and keeps its buffers between them.
+#[derive(Default)]
+pub struct Resolver {
+    unwinder: Unwinder,
+    native: Vec<gpuprof_unwind::Frame>,
+    summary: Vec<NativeFrame>,
+    merged: Vec<Merged>,
+    words: Vec<u64>,
+}
+
+impl Resolver {
+    /// `after_call` says that the event came from a return probe.
+    pub fn resolve(
+        &mut self,
+        process: &Process,
+        parts: &mut Parts,
+        after_call: bool,
+        codes: &Codes,
+    ) -> StackKey {
+        parts.restore_return_addresses(|address| {
+            matches!(process.space.find(address), Some(Backing::File(_)))
+        });
+        self.unwind(process, parts, &parts.pages, after_call);
+        self.key(process, parts, codes)
+    }
+
+    fn unwind(&mut self, process: &Process, parts: &Parts, stack: &impl Memory, after_call: bool) {
+        let registers = &parts.context.registers;
+        let top = Some(parts.context.stack_top).filter(|&top| top != 0);
+        // A thread that only ever runs in the kernel has no user registers.
+        let complete = if registers.ip == 0 {
+            self.native.clear();
+            true
+        } else {
+            let thread = Thread { registers, after_call, pointers_only: registers.is_32_bit(), stack, top };
+            self.unwinder.unwind(&thread, &*process.space, &mut self.native)
+        };
+        self.summary.clear();
+        self.summary.extend(self.native.iter().map(|frame| NativeFrame {
+            is_eval_loop: is_eval_loop(process, frame.address),
+            stack_pointer: frame.stack_pointer,
+        }));
+        let python =
+            PythonStack { frames: &parts.python, complete: parts.python_complete, anchor: parts.anchor };
+        merge(&NativeStack { frames: &self.summary, complete }, &python, &mut self.merged);
+    }
+
+    fn key(&mut self, process: &Process, parts: &Parts, codes: &Codes) -> StackKey {
+        self.words.clear();
+        self.words.extend(&parts.kernel);
+        self.words
+            .push(u64::from(!parts.kernel.is_empty() && parts.context.registers.system_call().is_some()));
+        for &entry in &self.merged {
+            self.words.extend(match entry {
+                Merged::Native(index) => {
+                    let frame = self.native[index];
+                    match process.space.find(frame.address) {
+                        Some(Backing::File(file)) => {
+                            let place = u64::from(file.module.id) << 32 | u64::from(frame.searched) << 8;
+                            [place, frame.address.wrapping_sub(file.bias)]
+                        }
+                        Some(Backing::Unreadable { path, .. }) => {
+                            [(path.as_ptr() as u64) << 8 | 1, frame.address]
+                        }
+                        Some(Backing::Anonymous) => [2, 0],
+                        Some(Backing::Probes) | None => [3, 0],
+                    }
+                }
+                Merged::Python(index) => match parts.python[index] {
+                    frame if codes.get(frame.code).is_some() => {
+                        [u64::from(frame.offset as u32) << 8 | 4, frame.code]
+                    }
+                    _ => [5, 0],
+                },
+                Merged::UnknownPython => [5, 0],
+                Merged::Truncated => [6, 0],
+            });
+        }
+        let mut hasher = DefaultHasher::new();
+        hasher.write(self.words.as_bytes());
+        StackKey(hasher.finish())
+    }
+
+    /// The frames of the stack that was last resolved, root first.
+    pub fn frames(&self, process: &Process, parts: &Parts, codes: &Codes) -> Vec<RawFrame> {
+        let user = self.merged.iter().rev().filter_map(|&entry| match entry {
+            Merged::Native(index) => native_frame(process, self.native[index]),
+            Merged::Python(index) => match codes.get(parts.python[index].code) {
+                Some(known) if known.code.is_shim() => None,
+                Some(known) => {
+                    Some(RawFrame::Python { code: known.clone(), offset: parts.python[index].offset })
+                }
+                None => Some(RawFrame::Marker(marker::UNKNOWN_PYTHON)),
+            },
+            Merged::UnknownPython => Some(RawFrame::Marker(marker::UNKNOWN_PYTHON)),
+            Merged::Truncated => Some(RawFrame::Marker(marker::TRUNCATED)),
+        });
+        let in_system_call = parts.context.registers.system_call().is_some();
+        // All but the innermost are return addresses.
+        let kernel = parts.kernel.iter().enumerate().rev().map(|(depth, address)| RawFrame::Kernel {
+            address: address.wrapping_sub(u64::from(depth > 0)),
+            in_system_call,
+        });
+        user.chain(kernel).collect()
+    }
+}
+
+fn is_eval_loop(process: &Process, address: u64) -> bool {
+    let Some((python, Backing::File(file))) = process.python.as_ref().zip(process.space.find(address)) else {
+        return false;
+    };
+    let runtime = python.module.runtime().filter(|_| file.module.id == python.module.id);
+    runtime.is_some_and(|runtime| runtime.in_eval_loop(address.wrapping_sub(file.bias)))
+}
+
+fn native_frame(process: &Process, frame: gpuprof_unwind::Frame) -> Option<RawFrame> {
+    Some(match process.space.find(frame.address)? {
+        Backing::File(file) => RawFrame::Native {
+            module: file.module.clone(),
+            address: frame.address.wrapping_sub(file.bias),
+            searched: frame.searched,
+        },
+        Backing::Unreadable { path, base } => {
+            RawFrame::Unreadable { path: path.clone(), offset: frame.address.wrapping_sub(*base) }
+        }
+        Backing::Anonymous => RawFrame::Generated,
+        Backing::Probes => return None,
+    })
+}

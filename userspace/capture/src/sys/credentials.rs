@@ -1,0 +1,26 @@
+//! Opening files with another user's rights.
+
+use rustix::{process::Gid, thread::set_thread_groups};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Credentials {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl Credentials {
+    /// Runs `work` with this thread's access to files, and no other thread's, limited to the user's.
+    pub fn access<T>(&self, work: impl FnOnce() -> T) -> T {
+        let own_groups = rustix::process::getgroups().unwrap_or_default();
+        // These fail only without the privilege to change, and then there is none to give up.
+        let _ = set_thread_groups(&self.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>());
+        // SAFETY: these calls take and return integers.
+        let (gid, uid) = unsafe { (libc::setfsgid(self.gid), libc::setfsuid(self.uid)) };
+        let result = work();
+        // SAFETY: as above.
+        unsafe { (libc::setfsuid(uid as u32), libc::setfsgid(gid as u32)) };
+        let _ = set_thread_groups(&own_groups);
+        result
+    }
+}

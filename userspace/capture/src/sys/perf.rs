@@ -1,0 +1,88 @@
+//! Perf events: a uprobe, and a buffer that reports one CPU's executable mappings and execs.
+
+use super::descriptor;
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings as perf;
+use std::{
+    ffi::CStr,
+    io,
+    num::NonZeroU32,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    ptr,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+const PAGE: usize = 4096;
+const SIZE: usize = 32 * PAGE;
+
+fn open(mut attributes: perf::perf_event_attr, pid: i32, cpu: i32) -> io::Result<OwnedFd> {
+    attributes.size = size_of_val(&attributes) as u32;
+    let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the kernel only reads what the attributes point at, and the descriptor is new.
+    unsafe { descriptor(perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, -1, flags).into()) }
+}
+
+/// It is never inherited: the kernel would read `path` again, from the target's memory, and fail its fork.
+pub fn open_uprobe(path: &CStr, offset: u64, pid: NonZeroU32, on_return: bool) -> io::Result<OwnedFd> {
+    let kind =
+        std::fs::read_to_string(crate::kernel::UPROBE_TYPE)?.trim().parse().map_err(io::Error::other)?;
+    let mut attributes =
+        perf::perf_event_attr { type_: kind, config: on_return.into(), ..Default::default() };
+    attributes.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+    attributes.__bindgen_anon_4.probe_offset = offset;
+    open(attributes, pid.get() as i32, -1)
+}
+
+pub struct MappingBuffer {
+    event: OwnedFd,
+    memory: MmapRaw,
+}
+
+impl MappingBuffer {
+    pub fn open(cpu: u32) -> io::Result<Self> {
+        let mut attributes = perf::perf_event_attr {
+            type_: perf::PERF_TYPE_SOFTWARE,
+            config: perf::PERF_COUNT_SW_DUMMY.into(),
+            sample_type: perf::PERF_SAMPLE_TIME.into(),
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_sample_id_all(1);
+        attributes.set_use_clockid(1);
+        attributes.set_watermark(1);
+        attributes.__bindgen_anon_2.wakeup_watermark = 1;
+        let event = open(attributes, -1, cpu as i32)?;
+        let memory = MmapOptions::new().len(PAGE + SIZE).map_raw(&event)?;
+        Ok(Self { event, memory })
+    }
+
+    /// Replaces `records` with all that are waiting, end to end.
+    pub fn take(&mut self, records: &mut Vec<u8>) {
+        records.clear();
+        let control = self.memory.as_mut_ptr().cast::<perf::perf_event_mmap_page>();
+        // SAFETY: the first page is the control page. The kernel leaves the bytes between tail and
+        // head alone until the tail moves, and there are at most `SIZE` of them.
+        unsafe {
+            let head = AtomicU64::from_ptr(&raw mut (*control).data_head).load(Ordering::Acquire);
+            let tail = AtomicU64::from_ptr(&raw mut (*control).data_tail);
+            let mut position = tail.load(Ordering::Relaxed) as usize;
+            while position < head as usize {
+                let length = (head as usize - position).min(SIZE - position % SIZE);
+                let start = self.memory.as_ptr().add(PAGE + position % SIZE);
+                records.extend_from_slice(&*ptr::slice_from_raw_parts(start, length));
+                position += length;
+            }
+            tail.store(head, Ordering::Release);
+        }
+    }
+}
+
+impl AsFd for MappingBuffer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}

@@ -1,0 +1,238 @@
+//! The processes that are being profiled, here and in the probes' maps.
+
+use crate::{
+    Error, now,
+    probes::{Probes, Table},
+    process::{Home, MappingFeed, Modules, Process, identify, live_thread},
+    recorder::Outbox,
+    target,
+    uprobes::{Report, Uprobes},
+};
+use gpuprof_abi::{
+    event::Event,
+    python::Interpreter,
+    settings::{FIRST_ADOPTED_IMAGE, MAX_PROCESSES, Tracked},
+};
+use gpuprof_recording::{self as recording, Coverage, Ending, Identity, Origin, ProcessId, Thread, ThreadId};
+use rustc_hash::FxHashMap;
+use std::{collections::VecDeque, path::PathBuf, sync::Arc};
+
+const MAX_REMEMBERED_THREADS: usize = 1 << 16;
+
+pub struct Roster {
+    /// By image.
+    pub(super) processes: FxHashMap<u32, Process>,
+    /// By pid.
+    pub(super) images: FxHashMap<u32, u32>,
+    pub(super) feed: MappingFeed,
+    pub(super) modules: Modules,
+    pub(super) uprobes: Uprobes,
+    pub(super) interpreters: Table<u32, Interpreter>,
+    pub(super) own_home: Arc<Home>,
+    tracked: Table<u32, Tracked>,
+    process_count: u32,
+    thread_count: u32,
+    adoptions: u32,
+    /// The count of lost process events when they were last made up for, and who was missing then.
+    missing: (u64, Vec<u32>),
+}
+
+pub(super) fn thread_name(name: &[u8; 16]) -> String {
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+impl Roster {
+    pub fn new(probes: &Probes, feed: MappingFeed, uprobes: Uprobes) -> Result<Self, Error> {
+        Ok(Self {
+            processes: FxHashMap::default(),
+            images: FxHashMap::default(),
+            feed,
+            modules: Modules::default(),
+            uprobes,
+            interpreters: Table::open(probes, "INTERPRETERS")?,
+            own_home: Arc::new(Home::own()),
+            tracked: Table::open(probes, "PROCESSES")?,
+            process_count: 0,
+            thread_count: 0,
+            adoptions: 0,
+            missing: (0, Vec::new()),
+        })
+    }
+
+    pub fn get(&self, image: u32) -> Option<&Process> {
+        self.processes.get(&image)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
+    }
+
+    /// Whether there is nothing left to profile, or to hear the end of.
+    pub fn is_finished(&self) -> bool {
+        self.processes.is_empty() && self.tracked.keys().next().is_none()
+    }
+
+    pub fn into_uprobes(self) -> Uprobes {
+        self.uprobes
+    }
+
+    pub(super) fn is_current(&self, pid: u32, image: u32) -> bool {
+        self.tracked.get(pid).is_some_and(|tracked| tracked.image == image)
+    }
+
+    /// Has the probes watch for the process's exec and exit, and for nothing else yet.
+    fn enlist(&mut self, pid: u32) -> Option<u32> {
+        self.adoptions += 1;
+        let image = FIRST_ADOPTED_IMAGE + self.adoptions;
+        self.tracked.add(pid, Tracked { image, dormant: 1 }).then_some(image)
+    }
+
+    /// Prepares for a child that is about to exec a command which will map these files.
+    pub fn expect_exec(&mut self, pid: u32, files: &[PathBuf]) {
+        self.enlist(pid);
+        let modules = files.iter().filter_map(|path| self.modules.for_path(&self.own_home, path));
+        self.uprobes.probe(pid, None, modules.collect());
+        self.uprobes.settle();
+    }
+
+    /// Starts profiling running processes and, if asked, their descendants.
+    pub fn adopt_all(&mut self, pids: &[u32], with_descendants: bool, outbox: &mut Outbox) {
+        let mut adopted: Vec<_> =
+            pids.iter().copied().filter(|&pid| self.adopt(pid, Origin::Found, outbox)).collect();
+        // The probes see every fork of an adopted process. One that came sooner is in the next listing.
+        while with_descendants && !adopted.is_empty() {
+            let children = target::children_by_parent();
+            let mut parents = VecDeque::from(std::mem::take(&mut adopted));
+            while let Some(parent) = parents.pop_front() {
+                for &child in children.get(&parent).into_iter().flatten() {
+                    let origin = self.images.get(&parent).map(|image| Origin::Fork(self.processes[image].id));
+                    if self.adopt(child, origin.unwrap_or(Origin::Found), outbox) {
+                        adopted.push(child);
+                        parents.push_back(child);
+                    }
+                }
+            }
+        }
+    }
+
+    fn adopt(&mut self, pid: u32, origin: Origin, outbox: &mut Outbox) -> bool {
+        let Some(image) = self.enlist(pid) else {
+            if self.tracked.get(pid).is_none() {
+                outbox.notice(format!("only the first {MAX_PROCESSES} processes are profiled"));
+            }
+            return false;
+        };
+        if !self.read_from_proc(pid, image, origin, outbox) {
+            // It exited before the probes could see that.
+            self.tracked.remove(pid);
+            return false;
+        }
+        if self.is_current(pid, image) {
+            self.tracked.replace(pid, Tracked { image, dormant: 0 });
+        }
+        true
+    }
+
+    fn read_from_proc(&mut self, pid: u32, image: u32, origin: Origin, outbox: &mut Outbox) -> bool {
+        let Some((tid, identity)) = live_thread(pid).and_then(|tid| Some((tid, identify(pid, tid)?))) else {
+            return false;
+        };
+        let home = Home::of(tid, &identity.command, Some(&self.own_home)).unwrap_or_default();
+        self.add(pid, image, origin, now(), identity, Arc::new(home), outbox);
+        self.read_mappings(image, outbox);
+        true
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "they are the fields of a process")]
+    pub(super) fn add(
+        &mut self,
+        pid: u32,
+        image: u32,
+        origin: Origin,
+        time: u64,
+        mut identity: Identity,
+        home: Arc<Home>,
+        outbox: &mut Outbox,
+    ) -> &mut Process {
+        let id = ProcessId(self.process_count);
+        self.process_count += 1;
+        identity.process = id;
+        outbox.record(recording::Process { time: outbox.time(time), pid, origin });
+        outbox.record(identity.clone());
+        self.images.insert(pid, image);
+        let process = Process {
+            id,
+            pid,
+            image,
+            identity,
+            home,
+            space: Arc::default(),
+            python: None,
+            threads: Default::default(),
+        };
+        self.processes.entry(image).insert_entry(process).into_mut()
+    }
+
+    pub(super) fn remove(&mut self, image: u32, frees_pid: bool) -> Option<Process> {
+        let process = self.processes.remove(&image)?;
+        self.interpreters.remove(image);
+        if self.images.get(&process.pid) == Some(&image) {
+            self.images.remove(&process.pid);
+            if frees_pid {
+                self.uprobes.remove(process.pid);
+            }
+        }
+        Some(process)
+    }
+
+    /// The process and thread of an event, with the process's mappings as they were at that moment.
+    pub(super) fn thread_of(&mut self, event: &Event, outbox: &mut Outbox) -> Option<(&Process, ThreadId)> {
+        let who = event.who;
+        if !self.processes.contains_key(&who.image) && self.is_current(who.pid, who.image) {
+            // Its fork or exec was lost.
+            self.read_from_proc(who.pid, who.image, Origin::Found, outbox);
+        }
+        self.catch_up(who.image, event.time, outbox);
+        let process = self.processes.get_mut(&who.image)?;
+        if process.threads.len() == MAX_REMEMBERED_THREADS {
+            process.threads.clear();
+        }
+        let thread = *process.threads.entry((who.tid, event.name)).or_insert_with(|| {
+            let name = thread_name(&event.name);
+            if who.tid == who.pid && name != process.identity.name {
+                process.identity.name = name.clone();
+                outbox.record(process.identity.clone());
+            }
+            outbox.record(Thread { process: process.id, tid: who.tid, name });
+            self.thread_count += 1;
+            ThreadId(self.thread_count - 1)
+        });
+        Some((process, thread))
+    }
+
+    /// The processes whose end was lost. One counts only on the second look, since after the first
+    /// its last events may still be in the ring buffer.
+    pub(super) fn vanished(&mut self, lost_events: u64) -> Vec<(u32, Ending)> {
+        let confirmed = std::mem::take(&mut self.missing.1);
+        if lost_events != self.missing.0 {
+            let gone = self.all().filter(|process| !self.is_current(process.pid, process.image));
+            self.missing = (lost_events, gone.map(|process| process.image).collect());
+        }
+        confirmed.into_iter().map(|image| (image, Ending::Unknown)).collect()
+    }
+
+    pub(super) fn tidy(&mut self, outbox: &mut Outbox) {
+        self.modules.close_unused();
+        for report in self.uprobes.reports.try_iter() {
+            match report {
+                Report::Covered { process, lens, since } => {
+                    outbox.record(Coverage { time: outbox.time(since), process, lens, active: true });
+                }
+                Report::Uncovered { process, lens, since } => {
+                    outbox.record(Coverage { time: outbox.time(since), process, lens, active: false });
+                }
+                Report::Notice(text) => outbox.notice(text),
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The thread that sets uprobes, in each process and only there, as it maps each file.
+
+mod closer;
+mod links;
+mod placement;
+mod safety;
+mod sites;
+
+use crate::{
+    Error, Options,
+    kernel::Kernel,
+    now,
+    probes::{Probes, Table},
+    process::Module,
+};
+use closer::Closer;
+use gpuprof_abi::settings::Tracked;
+use gpuprof_recording::{Lens, ProcessId};
+use links::{Link, Linker};
+use rustc_hash::FxHashMap;
+use sites::Sites;
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, Sender},
+    },
+    thread::{self, JoinHandle},
+};
+
+enum Request {
+    /// The process id is `None` for a command that has not started.
+    Probe {
+        pid: u32,
+        process: Option<ProcessId>,
+        modules: Vec<Arc<Module>>,
+    },
+    Remove {
+        pid: u32,
+    },
+    Reply(Sender<()>),
+}
+
+pub enum Report {
+    Covered { process: ProcessId, lens: Lens, since: u64 },
+    Uncovered { process: ProcessId, lens: Lens, since: u64 },
+    Notice(String),
+}
+
+pub struct Uprobes {
+    requests: Sender<Request>,
+    pub reports: Receiver<Report>,
+    stopping: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+/// The lenses that need uprobes.
+pub fn lenses(options: &Options) -> Vec<Lens> {
+    [Lens::Heap, Lens::Gpu].into_iter().filter(|&lens| options.has(lens)).collect()
+}
+
+impl Uprobes {
+    pub fn start(probes: &mut Probes, kernel: &Kernel, options: &Options) -> Result<Self, Error> {
+        let lenses = lenses(options);
+        let linker = Linker::load(probes, kernel, &lenses)?;
+        let (requests, inbox) = mpsc::channel();
+        let (outbox, reports) = mpsc::channel();
+        let stopping = Arc::new(AtomicBool::new(false));
+        let worker = Worker {
+            linker,
+            lenses,
+            kernel: kernel.clone(),
+            tracked: Table::open(probes, "PROCESSES")?,
+            sites: FxHashMap::default(),
+            attached: FxHashMap::default(),
+            closer: Closer::default(),
+            outbox,
+        };
+        let stop = stopping.clone();
+        let thread = thread::Builder::new().name("uprobes".into()).spawn(move || worker.run(&inbox, &stop));
+        Ok(Self { requests, reports, stopping, thread: thread.map_err(Error::system("start a thread"))? })
+    }
+
+    pub fn probe(&self, pid: u32, process: Option<ProcessId>, modules: Vec<Arc<Module>>) {
+        let _ = self.requests.send(Request::Probe { pid, process, modules });
+    }
+
+    pub fn remove(&self, pid: u32) {
+        let _ = self.requests.send(Request::Remove { pid });
+    }
+
+    /// Waits until all that has been asked for is done.
+    pub fn settle(&self) {
+        let (sender, done) = mpsc::channel();
+        let _ = self.requests.send(Request::Reply(sender));
+        let _ = done.recv();
+    }
+
+    /// Starts removing every probe. The thread ends once they are gone.
+    pub fn stop(self) -> JoinHandle<()> {
+        self.stopping.store(true, Ordering::Relaxed);
+        self.thread
+    }
+}
+
+/// One lens's probes on one file in one process. They outlast an exec.
+struct Attachment {
+    /// Holds the file, and with it the module's id.
+    module: Arc<Module>,
+    lens: Lens,
+    since: u64,
+    links: Vec<Link>,
+}
+
+struct Worker {
+    linker: Linker,
+    lenses: Vec<Lens>,
+    kernel: Kernel,
+    tracked: Table<u32, Tracked>,
+    sites: FxHashMap<u32, (Weak<Module>, Arc<Sites>)>,
+    attached: FxHashMap<u32, Vec<Attachment>>,
+    closer: Closer,
+    outbox: Sender<Report>,
+}
+
+impl Worker {
+    fn run(mut self, inbox: &Receiver<Request>, stopping: &AtomicBool) {
+        for request in inbox.iter().take_while(|_| !stopping.load(Ordering::Relaxed)) {
+            match request {
+                Request::Probe { pid, process, modules } => self.probe(pid, process, &modules),
+                Request::Remove { pid } => {
+                    self.remove(pid);
+                    self.sites.retain(|_, (module, _)| module.strong_count() > 0);
+                }
+                Request::Reply(done) => _ = done.send(()),
+            }
+        }
+        self.attached.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.remove(pid));
+        self.closer.finish();
+    }
+
+    fn report(&self, report: Report) {
+        let _ = self.outbox.send(report);
+    }
+
+    fn remove(&mut self, pid: u32) {
+        let attachments = self.attached.remove(&pid).unwrap_or_default();
+        attachments
+            .into_iter()
+            .flat_map(|attachment| attachment.links)
+            .for_each(|link| self.closer.close(link));
+    }
+
+    fn probe(&mut self, pid: u32, process: Option<ProcessId>, modules: &[Arc<Module>]) {
+        let mut wanted = Vec::new();
+        for module in modules {
+            let find = || (Arc::downgrade(module), Arc::new(Sites::find(module, &self.lenses)));
+            let sites = self.sites.entry(module.id).or_insert_with(find).1.clone();
+            if !sites.is_empty() || safety::is_go_program(module) {
+                wanted.push((module, sites));
+            }
+        }
+        if wanted.is_empty() {
+            return;
+        }
+        if let Some(hazard) = safety::hazard(&self.kernel, pid, modules) {
+            self.remove(pid);
+            for (process, &lens) in process.into_iter().cycle().zip(&self.lenses) {
+                self.report(Report::Uncovered { process, lens, since: now() });
+            }
+            return self.report(Report::Notice(hazard));
+        }
+        for (module, sites) in wanted {
+            for lens in self.lenses.clone().into_iter().filter(|&lens| sites.has(lens)) {
+                if let Some((process, since)) = process.zip(self.attach(pid, module, &sites, lens)) {
+                    self.report(Report::Covered { process, lens, since });
+                }
+            }
+        }
+    }
+
+    /// Returns since when the probes have been in place.
+    fn attach(&mut self, pid: u32, module: &Arc<Module>, sites: &Sites, lens: Lens) -> Option<u64> {
+        let mut earlier = self.attached.get(&pid).into_iter().flatten();
+        if let Some(attachment) = earlier.find(|old| old.module.id == module.id && old.lens == lens) {
+            return Some(attachment.since);
+        }
+        // A process that has exited may have passed its pid on to a stranger.
+        self.tracked.get(pid)?;
+        if self.closer.is_overloaded() {
+            self.report(Report::Notice(format!(
+                "processes came and went too fast for the {lens} lens to probe them all"
+            )));
+            return None;
+        }
+        let mut links = Vec::new();
+        if let Err(error) = self.linker.attach(pid, &module.file, &sites.of(lens), &mut links) {
+            links.into_iter().for_each(|link| self.closer.close(link));
+            if self.tracked.get(pid).is_some() {
+                self.report(Report::Notice(format!(
+                    "the {lens} lens could not probe {}: {error}",
+                    module.name()
+                )));
+            }
+            return None;
+        }
+        log::info!("probed {} in process {pid} for the {lens} lens", module.name());
+        let since = now();
+        self.attached.entry(pid).or_default().push(Attachment { module: module.clone(), lens, since, links });
+        Some(since)
+    }
+}
