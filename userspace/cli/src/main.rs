@@ -1,1 +1,51 @@
-fn main(){}
+//! The `gpuprof` command. Data goes to stdout, and progress and warnings to stderr.
+
+mod capturing;
+mod commands;
+mod console;
+mod reading;
+mod values;
+
+use clap::{ArgAction, Parser};
+use commands::Command;
+use log::LevelFilter;
+use std::{io, process::ExitCode};
+
+/// Which of your lines spends the time, the host memory and the GPU memory.
+///
+/// Capture once, as root, with `attach` or `run`; the target is not changed or stopped. Every other
+/// command reads the recording, and needs no root.
+#[derive(Parser)]
+#[command(name = "gpuprof", version, max_term_width = 110)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Say what gpuprof is doing; twice, what its kernel programs are doing too
+    #[arg(short, long, action = ArgAction::Count, global = true, display_order = 100)]
+    verbose: u8,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let level =
+        [LevelFilter::Off, LevelFilter::Info, LevelFilter::Debug][usize::from(arguments.verbose.min(2))];
+    env_logger::Builder::new().filter_module("gpuprof", level).init();
+    match arguments.command.run() {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            if let Some(usage) = error.downcast_ref::<clap::Error>() {
+                usage.exit();
+            }
+            console::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

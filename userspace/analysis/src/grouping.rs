@@ -1,0 +1,111 @@
+//! Summing a metric by line or by function.
+
+use crate::{Cost, Metric, View};
+use gpuprof_recording::{FrameId, FrameKind, TextId};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Grouping {
+    Function,
+    /// With every library's cost charged to the user's own line that called it.
+    OwnLine,
+    OwnFunction,
+}
+
+/// What a row is about. A field that does not apply is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Group {
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub file: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub library: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Sums {
+    /// Where the group was the innermost.
+    pub own: u64,
+    /// Where it was anywhere on the stack, counted once however often it recurs.
+    pub total: u64,
+}
+
+/// A [`Group`] that is cheap to hash.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key<'a> {
+    Code { name: TextId, file: TextId, line: u32, library: TextId },
+    Thread(&'a str),
+    Placeholder(&'static str),
+}
+
+impl View<'_> {
+    pub(crate) fn sums(&self, metric: Metric, grouping: Grouping) -> FxHashMap<Group, Sums> {
+        // With the last stack that added to the total.
+        let mut sums: FxHashMap<Key, (Sums, usize)> = FxHashMap::default();
+        for (cost, number) in self.costs(metric).iter().zip(1..) {
+            for (depth, key) in self.keys(cost, grouping).into_iter().enumerate() {
+                let (sums, last) = sums.entry(key).or_default();
+                if std::mem::replace(last, number) != number {
+                    sums.total = sums.total.saturating_add(cost.value);
+                    sums.own = sums.own.saturating_add(if depth == 0 { cost.value } else { 0 });
+                }
+            }
+        }
+        sums.into_iter().map(|(key, (sums, _))| (self.describe(key), sums)).collect()
+    }
+
+    /// The innermost group of a stack.
+    pub(crate) fn group(&self, cost: &Cost, grouping: Grouping) -> Group {
+        self.describe(self.keys(cost, grouping)[0])
+    }
+
+    /// Innermost first, and never empty.
+    fn keys(&self, cost: &Cost, grouping: Grouping) -> Vec<Key<'_>> {
+        let tables = &self.profile.tables;
+        let key = |id: FrameId| {
+            let frame = &tables[id];
+            let line = if grouping == Grouping::OwnLine { frame.line } else { 0 };
+            // An inlined function's code can come from several files.
+            let is_by_file = frame.kind == FrameKind::Python || grouping != Grouping::Function;
+            Key::Code {
+                name: frame.name,
+                file: if is_by_file { frame.file } else { TextId::EMPTY },
+                line,
+                library: frame.library,
+            }
+        };
+        let mut keys: Vec<_> = match grouping {
+            Grouping::Function => self.shown_leaf_first(cost.stack).map(key).collect(),
+            _ => tables.leaf_first(cost.stack).filter(|&frame| self.is_own(frame)).map(key).collect(),
+        };
+        if keys.is_empty() {
+            let marker = tables.leaf_first(cost.stack).find(|&frame| tables[frame].kind == FrameKind::Marker);
+            keys.push(match marker {
+                Some(marker) => key(marker),
+                None if self.is_native_thread(cost.thread, cost.stack) => {
+                    Key::Thread(&tables[cost.thread].name)
+                }
+                None if grouping == Grouping::Function => Key::Placeholder(self.placeholder()),
+                None => Key::Placeholder("[no own code]"),
+            });
+        }
+        keys
+    }
+
+    fn describe(&self, key: Key) -> Group {
+        let text = |id: TextId| self.profile.tables[id].to_owned();
+        match key {
+            Key::Code { name, file, line, library } => Group {
+                name: text(name),
+                file: text(file),
+                line: Some(line).filter(|&line| line != 0),
+                library: text(library),
+            },
+            Key::Thread(name) => Group { name: format!("[thread {name}]"), ..Group::default() },
+            Key::Placeholder(name) => Group { name: name.into(), ..Group::default() },
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! How frames and processes are written.
+
+use crate::{Entry, View};
+use gpuprof_recording::{FrameId, FrameKind, ProcessId};
+
+/// What a flame graph's colours stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Category {
+    Own,
+    LibraryPython,
+    Native,
+    Cuda,
+    Kernel,
+    /// Processes, threads, and words on what is missing.
+    Other,
+}
+
+const CUDA_LIBRARIES: [&str; 12] = [
+    "libcuda",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libnccl",
+    "libnvidia-",
+    "libnvrtc",
+    "libc10_cuda",
+    "libtorch_cuda",
+];
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `vector<pair<int, int>>::at` becomes `vector<…>::at`. What opens a name, as in Rust's
+/// `<T as Trait>::f` or Python's `<lambda>`, is no template.
+pub fn without_templates(name: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0u32);
+    for (at, letter) in name.char_indices() {
+        let before = &name[..at];
+        let follows_name = before.ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        match letter {
+            '<' if depth == 0 && follows_name && !before.ends_with("operator") => {
+                short.push_str("<…>");
+                depth = 1;
+            }
+            '<' if depth > 0 => depth += 1,
+            '>' if depth > 0 && !before.ends_with('-') => depth -= 1,
+            _ if depth == 0 => short.push(letter),
+            _ => {}
+        }
+    }
+    short
+}
+
+impl View<'_> {
+    pub fn process_label(&self, process: ProcessId) -> String {
+        let info = &self.profile.tables[process];
+        let rank = info.identity.rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();
+        format!("{}{rank} [{}]", info.identity.name, info.start.pid)
+    }
+
+    /// A path without the part that says only where things are installed.
+    pub fn short_path<'p>(&self, path: &'p str) -> &'p str {
+        let after = |mark: &str| path.rfind(mark).map(|at| &path[at + mark.len()..]);
+        let standard = || after("/lib/python3").and_then(|rest| rest.split_once('/')).map(|(_, rest)| rest);
+        after("-packages/")
+            .or_else(standard)
+            .or_else(|| path.strip_prefix(&self.own_directory))
+            .unwrap_or(path)
+    }
+
+    /// As in folded stacks.
+    pub fn label(&self, entry: Entry) -> String {
+        self.write(entry, false)
+    }
+
+    /// For where room is scarce.
+    pub fn short_label(&self, entry: Entry) -> String {
+        self.write(entry, true)
+    }
+
+    fn write(&self, entry: Entry, short: bool) -> String {
+        let tables = &self.profile.tables;
+        let frame = match entry {
+            Entry::Frame(id) => &tables[id],
+            Entry::Process(process) => return self.process_label(process),
+            Entry::Thread(thread) => return format!("[thread {}]", tables[thread].name),
+            Entry::Placeholder(text) => return text.into(),
+        };
+        let name = if short { without_templates(&tables[frame.name]) } else { tables[frame.name].into() };
+        let path = if short { self.short_path(&tables[frame.file]) } else { &tables[frame.file] };
+        match frame.kind {
+            FrameKind::Marker => name,
+            FrameKind::Python => format!("{name} ({path}:{})", frame.line),
+            _ if self.options.native_lines && frame.line != 0 => format!("{name} ({path}:{})", frame.line),
+            _ => format!("{name} ({})", file_name(&tables[frame.library])),
+        }
+    }
+
+    pub fn category(&self, entry: Entry) -> Category {
+        let Entry::Frame(id) = entry else { return Category::Other };
+        match self.profile.tables[id].kind {
+            FrameKind::Marker => Category::Other,
+            FrameKind::Kernel => Category::Kernel,
+            _ if self.is_own(id) => Category::Own,
+            FrameKind::Python => Category::LibraryPython,
+            _ if self.is_cuda(id) => Category::Cuda,
+            FrameKind::Native | FrameKind::Interpreter => Category::Native,
+        }
+    }
+
+    fn is_cuda(&self, id: FrameId) -> bool {
+        let tables = &self.profile.tables;
+        CUDA_LIBRARIES.iter().any(|prefix| file_name(&tables[tables[id].library]).starts_with(prefix))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_templates;
+
+    #[test]
+    fn only_template_arguments_are_folded() {
+        for (name, short) in [
+            ("std::vector<std::pair<int, int> >::at", "std::vector<…>::at"),
+            ("f<void (*)() -> int>::g<T>", "f<…>::g<…>"),
+            ("std::operator<< <char>", "std::operator<< <char>"),
+            ("Box::operator->", "Box::operator->"),
+            ("<alloc::Vec<T> as Drop>::drop", "<alloc::Vec<…> as Drop>::drop"),
+            ("f.<locals>.<lambda>", "f.<locals>.<lambda>"),
+        ] {
+            assert_eq!(without_templates(name), short);
+        }
+    }
+}

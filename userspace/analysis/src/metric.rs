@@ -1,0 +1,85 @@
+//! The quantities that can be put on a stack.
+
+use gpuprof_recording::{Lens, Pool};
+use std::{fmt, str::FromStr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Metric {
+    Cpu,
+    Memory(Pool, Measure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Measure {
+    /// Everything requested.
+    Allocated,
+    Count,
+    /// What was held when the pool was largest.
+    Peak,
+    /// What was held at the end, or when its process exited.
+    Live,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Microseconds,
+    Bytes,
+    Count,
+}
+
+impl Measure {
+    pub const ALL: [Self; 4] = [Self::Allocated, Self::Count, Self::Peak, Self::Live];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Allocated => "allocated",
+            Self::Count => "count",
+            Self::Peak => "peak",
+            Self::Live => "live",
+        }
+    }
+}
+
+impl Metric {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let memory =
+            Pool::ALL.into_iter().flat_map(|pool| Measure::ALL.map(|measure| Self::Memory(pool, measure)));
+        [Self::Cpu].into_iter().chain(memory)
+    }
+
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Cpu => Unit::Microseconds,
+            Self::Memory(_, Measure::Count) => Unit::Count,
+            Self::Memory(..) => Unit::Bytes,
+        }
+    }
+
+    pub fn lens(self) -> Lens {
+        match self {
+            Self::Cpu => Lens::Cpu,
+            Self::Memory(pool, _) => pool.lens(),
+        }
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Memory(pool, measure) => write!(out, "{}-{}", pool.name(), measure.name()),
+            _ => out.write_str(self.lens().name()),
+        }
+    }
+}
+
+impl FromStr for Metric {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let names = || Self::all().map(|metric| metric.to_string()).collect::<Vec<_>>().join(", ");
+        Self::all()
+            .find(|metric| metric.to_string() == name)
+            .ok_or_else(|| format!("the metrics are {}", names()))
+    }
+}

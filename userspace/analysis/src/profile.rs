@@ -1,0 +1,200 @@
+//! The one pass over a recording.
+
+use crate::{Measure, Metric, Scope, memory::Books};
+use gpuprof_recording::*;
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeMap, io::Read};
+
+/// How much of a metric one thread spent under one stack.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cost {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub value: u64,
+}
+
+/// How many of a lens's stacks can be relied on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Quality {
+    pub stacks: u64,
+    /// Those that reach their thread's root.
+    pub complete: u64,
+    /// Of the complete ones, those in which a caller had to be searched for.
+    pub searched: u64,
+    pub truncated: u64,
+    pub lost: u64,
+    /// Those with Python frames that could not be read.
+    pub unknown_python: u64,
+}
+
+#[derive(Default)]
+pub struct Profile {
+    pub tables: Tables,
+    pub start: Start,
+    pub scope: Scope,
+    pub duration: Micros,
+    pub damage: Option<Damage>,
+    pub losses: Losses,
+    pub notices: Vec<String>,
+    /// Time in gpuprof's own probes, which `cpu` leaves out.
+    pub probe_time: Micros,
+    /// When each lens that needs probes first saw each process.
+    pub covered: BTreeMap<(Lens, ProcessId), Micros>,
+    /// The largest request and how many there were, by allocator, status, thread and stack.
+    pub failures: BTreeMap<(AllocatorId, u32, ThreadId, StackId), (u64, u64)>,
+    pub(crate) totals: BTreeMap<ProcessId, Totals>,
+    /// User and kernel time.
+    pub(crate) cpu: FxHashMap<(ThreadId, StackId), [Micros; 2]>,
+    pub(crate) pools: BTreeMap<Pool, Books>,
+    events: FxHashMap<(Lens, StackId), u64>,
+}
+
+impl Profile {
+    pub fn read(input: impl Read, scope: Scope) -> Result<Self, Error> {
+        let mut reader = Reader::new(input)?;
+        let mut profile = Self { scope, ..Self::default() };
+        while let Some(record) = reader.next_record()? {
+            profile.add(record, reader.tables());
+        }
+        Ok(Self { damage: reader.damage(), tables: reader.into_tables(), ..profile })
+    }
+
+    fn add(&mut self, record: Record, tables: &Tables) {
+        match record {
+            Record::Start(start) => self.start = start,
+            Record::Progress(progress) => (self.duration, self.losses) = (progress.time, progress.losses),
+            Record::End(end) => self.duration = end.time,
+            Record::Notice(notice) => self.notices.push(notice.text),
+            Record::Coverage(coverage) => self.add_coverage(&coverage, tables),
+            Record::Totals(totals) if self.scope.has_process(tables, totals.process) => {
+                self.totals.insert(totals.process, totals);
+            }
+            Record::ProcessEnd(end) if !self.scope.is_over(end.time) => {
+                self.pools
+                    .values_mut()
+                    .for_each(|books| books.end_process(end.process, end.ending != Ending::Exec));
+            }
+            Record::Sample(sample)
+                if self.admits(sample.at, tables) && self.scope.has_thread(&tables[sample.at.thread]) =>
+            {
+                self.add_sample(&sample);
+            }
+            // Every thread's blocks count here, since together they decide when the peak was.
+            Record::Allocation(allocation) if self.admits(allocation.at, tables) => {
+                let (pool, thread) = (tables[allocation.allocator].pool, &tables[allocation.at.thread]);
+                self.pools.entry(pool).or_default().allocate(&allocation, thread.process);
+                *self.events.entry((pool.lens(), allocation.at.stack)).or_default() +=
+                    u64::from(self.scope.has_thread(thread));
+            }
+            Record::Free(free) if !self.scope.is_over(free.time) => {
+                self.pools.values_mut().any(|books| books.free(free.block));
+            }
+            Record::FailedAllocation(FailedAllocation { at, allocator, size, code })
+                if self.admits(at, tables) && self.scope.has_thread(&tables[at.thread]) =>
+            {
+                let (largest, count) =
+                    self.failures.entry((allocator, code, at.thread, at.stack)).or_default();
+                (*largest, *count) = (size.max(*largest), *count + 1);
+            }
+            _ => {}
+        }
+    }
+
+    fn admits(&self, at: Moment, tables: &Tables) -> bool {
+        self.scope.has_time(at.time) && self.scope.has_process(tables, tables[at.thread].process)
+    }
+
+    fn add_sample(&mut self, sample: &Sample) {
+        let time = match sample.mode {
+            Mode::Probe => &mut self.probe_time,
+            mode => {
+                *self.events.entry((Lens::Cpu, sample.at.stack)).or_default() += 1;
+                &mut self.cpu.entry((sample.at.thread, sample.at.stack)).or_default()
+                    [usize::from(mode == Mode::Kernel)]
+            }
+        };
+        *time = time.saturating_add(sample.weight);
+    }
+
+    fn add_coverage(&mut self, coverage: &Coverage, tables: &Tables) {
+        if coverage.active && self.scope.has_process(tables, coverage.process) {
+            self.covered.entry((coverage.lens, coverage.process)).or_insert(coverage.time);
+        } else if !coverage.active {
+            // With its frees unseen, nothing can be said to be held.
+            let pools = self.pools.iter_mut().filter(|(pool, _)| pool.lens() == coverage.lens);
+            pools.for_each(|(_, books)| books.end_process(coverage.process, false));
+        }
+    }
+
+    /// The metric of the first lens that was on.
+    pub fn default_metric(&self) -> Metric {
+        Metric::all().find(|metric| self.start.has(metric.lens())).unwrap_or(Metric::Cpu)
+    }
+
+    /// In a fixed order, and without zeros.
+    pub fn costs(&self, metric: Metric) -> Vec<Cost> {
+        let mut costs: Vec<_> = match metric {
+            Metric::Cpu => {
+                let cost = |(&(thread, stack), time): (_, &[u64; 2])| Cost {
+                    thread,
+                    stack,
+                    value: time[0].saturating_add(time[1]),
+                };
+                self.cpu.iter().map(cost).collect()
+            }
+            Metric::Memory(pool, measure) => {
+                self.pools.get(&pool).into_iter().flat_map(|books| books.costs(measure)).collect()
+            }
+        };
+        costs.retain(|cost| cost.value > 0 && self.scope.has_thread(&self.tables[cost.thread]));
+        costs.sort_unstable_by_key(|cost| (cost.thread, cost.stack));
+        costs
+    }
+
+    /// Whether the metric's figures come from a sample of the events.
+    pub fn is_estimate(&self, metric: Metric) -> bool {
+        match metric {
+            Metric::Cpu => true,
+            Metric::Memory(pool, _) => pool == Pool::Heap && self.start.sample_bytes > 1,
+        }
+    }
+
+    pub fn quality(&self, lens: Lens) -> Quality {
+        let mut quality = Quality::default();
+        for (&(_, stack), &count) in self.events.iter().filter(|((of, _), _)| *of == lens) {
+            let frames = || self.tables.leaf_first(stack).map(|id| &self.tables[id]);
+            let has = |name| {
+                frames().any(|frame| frame.kind == FrameKind::Marker && &self.tables[frame.name] == name)
+            };
+            let (truncated, lost) = (has(marker::TRUNCATED), has(marker::LOST));
+            let when = |condition| if condition { count } else { 0 };
+            quality.stacks += count;
+            quality.complete += when(!truncated && !lost);
+            quality.searched += when(!truncated && frames().any(|frame| frame.searched));
+            quality.truncated += when(truncated);
+            quality.lost += when(lost);
+            quality.unknown_python += when(has(marker::UNKNOWN_PYTHON));
+        }
+        quality
+    }
+
+    /// What was lost that bears on this metric, in words.
+    pub fn caveats(&self, metric: Metric) -> Vec<String> {
+        let Losses { samples, allocations, frees, untracked_blocks, uncounted_calls, process_events } =
+            self.losses;
+        let (is_cpu, is_memory) = (metric == Metric::Cpu, matches!(metric, Metric::Memory(..)));
+        let is_held = matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live));
+        [
+            (is_cpu, samples, "CPU samples were lost, so times are too low"),
+            (is_memory, allocations, "allocation records were lost, so figures by line are too low"),
+            (is_memory, uncounted_calls, "allocator calls were not counted, so totals are too low"),
+            (is_held, frees, "frees were lost, so peak and live figures are too high, and show no leak"),
+            (is_held, untracked_blocks, "blocks could not be tracked, so peak and live figures are too low"),
+            (true, process_events, "forks, execs or exits were lost, so processes may be missing"),
+        ]
+        .into_iter()
+        .filter(|&(applies, count, _)| applies && count > 0)
+        .map(|(_, count, text)| format!("{count} {text}"))
+        .collect()
+    }
+}

@@ -1,0 +1,59 @@
+//! Which events count: by process, thread and time.
+
+use gpuprof_recording::{Micros, ProcessId, Tables, Thread};
+
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// None means all.
+    pub pids: Vec<u32>,
+    /// Ids or names. None means all.
+    pub threads: Vec<String>,
+    pub from: Micros,
+    pub to: Option<Micros>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoMatch {
+    #[error("the recording has no process {0}; `gpuprof report` lists those that it has")]
+    Pid(u32),
+    #[error("the recording has no events from a thread with the id or name `{0}`")]
+    Thread(String),
+}
+
+fn is_named(thread: &Thread, name: &str) -> bool {
+    thread.name == name || name.parse() == Ok(thread.tid)
+}
+
+impl Scope {
+    pub(crate) fn has_time(&self, time: Micros) -> bool {
+        self.from <= time && !self.is_over(time)
+    }
+
+    pub(crate) fn is_over(&self, time: Micros) -> bool {
+        self.to.is_some_and(|to| time > to)
+    }
+
+    pub(crate) fn has_process(&self, tables: &Tables, process: ProcessId) -> bool {
+        self.pids.is_empty() || self.pids.contains(&tables[process].start.pid)
+    }
+
+    pub(crate) fn has_thread(&self, thread: &Thread) -> bool {
+        self.threads.is_empty() || self.threads.iter().any(|name| is_named(thread, name))
+    }
+
+    /// Whether whole processes count, from start to end. Only then do their exact totals apply.
+    pub(crate) fn takes_processes_whole(&self) -> bool {
+        self.threads.is_empty() && self.from == 0 && self.to.is_none()
+    }
+
+    pub fn check(&self, tables: &Tables) -> Result<(), NoMatch> {
+        if let Some(&pid) =
+            self.pids.iter().find(|&&pid| !tables.processes.iter().any(|info| info.start.pid == pid))
+        {
+            return Err(NoMatch::Pid(pid));
+        }
+        let unknown =
+            self.threads.iter().find(|name| !tables.threads.iter().any(|thread| is_named(thread, name)));
+        unknown.map_or(Ok(()), |name| Err(NoMatch::Thread(name.clone())))
+    }
+}

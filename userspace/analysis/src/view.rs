@@ -1,0 +1,180 @@
+//! Which stacks count, and which of their frames show.
+
+use crate::{Cost, Metric, Profile, plumbing::is_plumbing};
+use gpuprof_recording::{Frame, FrameId, FrameKind, Origin, ProcessId, StackId, ThreadId};
+use regex::Regex;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Frames {
+    #[default]
+    Mixed,
+    Python,
+    Native,
+    Own,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ViewOptions {
+    pub frames: Frames,
+    /// Keep only the stacks with a frame that matches.
+    pub focus: Option<Regex>,
+    /// Drop the stacks with a frame that matches.
+    pub ignore: Option<Regex>,
+    /// If any are given, exactly the code under these paths is the user's own.
+    pub own: Vec<PathBuf>,
+    pub interpreter_frames: bool,
+    pub native_lines: bool,
+    /// Put every stack under its thread's name.
+    pub threads: bool,
+}
+
+/// One row of a stack as it is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Entry {
+    Process(ProcessId),
+    Thread(ThreadId),
+    Frame(FrameId),
+    /// For a stack of which no frame shows.
+    Placeholder(&'static str),
+}
+
+#[derive(Clone, Copy, Default)]
+struct Traits {
+    own: bool,
+    shown: bool,
+    focused: bool,
+    ignored: bool,
+}
+
+pub struct View<'a> {
+    pub profile: &'a Profile,
+    pub options: ViewOptions,
+    /// What the paths of all the user's own files begin with.
+    pub(crate) own_directory: String,
+    /// By frame.
+    traits: Vec<Traits>,
+    has_several_processes: bool,
+}
+
+impl<'a> View<'a> {
+    pub fn new(profile: &'a Profile, options: ViewOptions) -> Self {
+        let tables = &profile.tables;
+        let processes = tables.threads.iter().map(|thread| thread.process);
+        let mut pids =
+            processes.filter(|&id| profile.scope.has_process(tables, id)).map(|id| tables[id].start.pid);
+        let has_several_processes = pids.next().is_some_and(|first| pids.any(|pid| pid != first));
+        let mut view = Self {
+            profile,
+            options,
+            own_directory: String::new(),
+            traits: Vec::new(),
+            has_several_processes,
+        };
+        view.traits =
+            tables.frames.iter().zip(0..).map(|(frame, id)| view.traits_of(FrameId(id), frame)).collect();
+        let own_files = tables.frames.iter().zip(&view.traits).filter(|(_, traits)| traits.own);
+        view.own_directory = common_directory(own_files.map(|(frame, _)| &tables[frame.file]));
+        view
+    }
+
+    fn traits_of(&self, id: FrameId, frame: &Frame) -> Traits {
+        let (tables, options) = (&self.profile.tables, &self.options);
+        let is_under = |root: &PathBuf| {
+            [frame.file, frame.library].iter().any(|&path| Path::new(&tables[path]).starts_with(root))
+        };
+        let own = if options.own.is_empty() { frame.own } else { options.own.iter().any(is_under) };
+        let shown = match (frame.kind, options.frames) {
+            (FrameKind::Marker, _) => true,
+            (_, Frames::Own) => own,
+            (kind, Frames::Python) => kind == FrameKind::Python,
+            (FrameKind::Python, frames) => frames == Frames::Mixed,
+            (FrameKind::Interpreter, _) => options.interpreter_frames || !is_plumbing(&tables[frame.name]),
+            _ => true,
+        };
+        let matches = |pattern: &Option<Regex>| {
+            pattern.as_ref().is_some_and(|it| it.is_match(&self.label(Entry::Frame(id))))
+        };
+        Traits { own, shown, focused: matches(&options.focus), ignored: matches(&options.ignore) }
+    }
+
+    /// The first process in scope, as the last program that it ran.
+    pub fn main_process(&self) -> Option<ProcessId> {
+        let tables = &self.profile.tables;
+        let mut ids = (0..tables.processes.len() as u32).map(ProcessId);
+        let first = ids.find(|&id| self.profile.scope.has_process(tables, id))?;
+        Some(
+            ids.fold(first, |last, id| if tables[id].start.origin == Origin::Exec(last) { id } else { last }),
+        )
+    }
+
+    pub fn is_own(&self, frame: FrameId) -> bool {
+        self.traits[frame.index()].own
+    }
+
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.options.focus.is_some() || self.options.ignore.is_some()
+    }
+
+    pub(crate) fn keeps(&self, stack: StackId) -> bool {
+        let traits = || self.profile.tables.leaf_first(stack).map(|frame| self.traits[frame.index()]);
+        (self.options.focus.is_none() || traits().any(|frame| frame.focused))
+            && (self.options.ignore.is_none() || !traits().any(|frame| frame.ignored))
+    }
+
+    pub fn costs(&self, metric: Metric) -> Vec<Cost> {
+        let mut costs = self.profile.costs(metric);
+        costs.retain(|cost| self.keeps(cost.stack));
+        costs
+    }
+
+    pub fn total(&self, metric: Metric) -> u64 {
+        self.costs(metric).iter().fold(0, |sum, cost| sum.saturating_add(cost.value))
+    }
+
+    pub(crate) fn shown_leaf_first(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        self.profile.tables.leaf_first(stack).filter(|frame| self.traits[frame.index()].shown)
+    }
+
+    /// Whether this is a Python process's thread, but not one that runs Python: a pool's worker, say.
+    pub(crate) fn is_native_thread(&self, thread: ThreadId, stack: StackId) -> bool {
+        let tables = &self.profile.tables;
+        let process = &tables[tables[thread].process];
+        let has_python = || tables.leaf_first(stack).any(|frame| tables[frame].kind == FrameKind::Python);
+        process.identity.python.is_some() && tables[thread].tid != process.start.pid && !has_python()
+    }
+
+    pub(crate) fn placeholder(&self) -> &'static str {
+        match self.options.frames {
+            Frames::Python => "[no Python frames]",
+            Frames::Own => "[no own code]",
+            Frames::Mixed | Frames::Native => "[no frames]",
+        }
+    }
+
+    /// Root first.
+    pub fn entries(&self, thread: ThreadId, stack: StackId) -> Vec<Entry> {
+        let mut entries: Vec<_> = self.shown_leaf_first(stack).map(Entry::Frame).collect();
+        if self.options.threads || self.is_native_thread(thread, stack) {
+            entries.push(Entry::Thread(thread));
+        }
+        if entries.is_empty() {
+            entries.push(Entry::Placeholder(self.placeholder()));
+        }
+        if self.has_several_processes {
+            entries.push(Entry::Process(self.profile.tables[thread].process));
+        }
+        entries.reverse();
+        entries
+    }
+}
+
+fn common_directory<'a>(paths: impl Iterator<Item = &'a str>) -> String {
+    let directories = paths.filter(|path| path.starts_with('/')).filter_map(|path| Path::new(path).parent());
+    let common = directories
+        .reduce(|common, next| common.ancestors().find(|up| next.starts_with(up)).unwrap_or(common));
+    common
+        .filter(|path| path.parent().is_some())
+        .map(|path| format!("{}/", path.display()))
+        .unwrap_or_default()
+}

@@ -1,0 +1,35 @@
+use crate::{reading::Reading, values::usage_error};
+use anyhow::Result;
+use gpuprof_report::flamegraph::{self, Style};
+use std::{io::IsTerminal, path::PathBuf};
+
+#[derive(clap::Args)]
+pub struct Flamegraph {
+    /// Where to write the SVG [default: stdout]
+    #[arg(short, long, value_name = "FILE.svg")]
+    output: Option<PathBuf>,
+    /// Merge stacks from their leaves, to see who calls what is hot
+    #[arg(long)]
+    reverse: bool,
+    /// Put the root at the top
+    #[arg(long)]
+    inverted: bool,
+    /// Replace the title
+    #[arg(long)]
+    title: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Flamegraph {
+    pub fn run(self) -> Result<()> {
+        if self.output.is_none() && std::io::stdout().is_terminal() {
+            return Err(usage_error("an SVG is of no use on a terminal: add `-o FILE.svg`"));
+        }
+        let profile = self.reading.profile()?;
+        let view = self.reading.view(&profile);
+        let metric = self.reading.metric_with_warnings(&view)?;
+        let style = Style { reverse: self.reverse, inverted: self.inverted, title: self.title };
+        self.reading.write(self.output.as_deref(), |output| flamegraph::write(&view, metric, &style, output))
+    }
+}

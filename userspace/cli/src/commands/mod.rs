@@ -1,0 +1,37 @@
+//! One file for each command.
+
+mod attach;
+mod export;
+mod flamegraph;
+pub mod report;
+mod run;
+
+use anyhow::Result;
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Profile a running process and its descendants (needs root)
+    Attach(attach::Attach),
+    /// Profile a command from its first instruction (needs root; the command runs as you)
+    Run(run::Run),
+    /// Show where time and memory went, and how complete the capture was
+    Report(report::Report),
+    /// Draw an interactive flame graph
+    Flamegraph(flamegraph::Flamegraph),
+    /// Write a recording in another tool's format
+    Export(export::Export),
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(command) => return command.run(),
+            Self::Attach(command) => command.run(),
+            Self::Report(command) => command.run(),
+            Self::Flamegraph(command) => command.run(),
+            Self::Export(command) => command.run(),
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}

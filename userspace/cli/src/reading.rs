@@ -1,0 +1,187 @@
+//! What every command that reads a recording shares.
+
+use crate::{console, values};
+use anyhow::{Result, anyhow, ensure};
+use clap::{Args, ValueEnum};
+use gpuprof_analysis::{Frames, Metric, Profile, Scope, View, ViewOptions};
+use gpuprof_capture::Caller;
+use regex::Regex;
+use std::{
+    fs::File,
+    io::{self, BufReader, BufWriter, Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+#[derive(Args)]
+pub struct Reading {
+    /// A recording from `attach` or `run`; - for stdin
+    recording: PathBuf,
+    /// cpu (the default), or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is heap or gpu
+    #[arg(short, long)]
+    pub metric: Option<Metric>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+struct Filters {
+    /// Only these processes
+    #[arg(long, value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Only the threads with this id or name; may be repeated
+    #[arg(long)]
+    thread: Vec<String>,
+    /// Only from this long after the capture began
+    #[arg(long, value_parser = values::duration, value_name = "DURATION")]
+    from: Option<Duration>,
+    /// Only until this long after the capture began
+    #[arg(long, value_parser = values::duration, value_name = "DURATION")]
+    to: Option<Duration>,
+    /// Only the stacks with a frame that matches
+    #[arg(long, value_name = "REGEX")]
+    focus: Option<Regex>,
+    /// Leave out the stacks with a frame that matches
+    #[arg(long, value_name = "REGEX")]
+    ignore: Option<Regex>,
+    /// Which frames of each stack to show
+    #[arg(long, value_enum, default_value = "mixed")]
+    frames: FrameChoice,
+    /// Count exactly the code under this path as your own; may be repeated
+    #[arg(long, value_name = "PATH")]
+    own: Vec<PathBuf>,
+    /// Show the Python interpreter's own plumbing too
+    #[arg(long)]
+    interpreter_frames: bool,
+    /// Label native frames by file and line where they are known, instead of by library
+    #[arg(long)]
+    native_lines: bool,
+    /// Put every stack under its thread's name
+    #[arg(long)]
+    threads: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FrameChoice {
+    Mixed,
+    Python,
+    Native,
+    Own,
+}
+
+impl Reading {
+    pub fn profile(&self) -> Result<Profile> {
+        let Filters { pid, thread, from, to, .. } = &self.filters;
+        if from.zip(*to).is_some_and(|(from, to)| from >= to) {
+            return Err(values::usage_error("--from must be before --to"));
+        }
+        let micros = |duration: Duration| u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
+        let scope = Scope {
+            pids: pid.clone(),
+            threads: thread.clone(),
+            from: from.map_or(0, micros),
+            to: to.map(micros),
+        };
+        let path = self.recording.display();
+        let input: Box<dyn Read> = match self.recording.to_str() {
+            Some("-") => Box::new(io::stdin()),
+            _ => Box::new(File::open(&self.recording).map_err(|error| {
+                let is_private = error.kind() == io::ErrorKind::PermissionDenied;
+                let fix =
+                    if is_private { "a recording is private to whoever made it" } else { "check the path" };
+                anyhow!("cannot open {path}: {error}; {fix}")
+            })?),
+        };
+        let profile = Profile::read(BufReader::new(input), scope)
+            .map_err(|error| anyhow!("cannot read {path}: {error}"))?;
+        profile.scope.check(&profile.tables)?;
+        Ok(profile)
+    }
+
+    pub fn view<'a>(&self, profile: &'a Profile) -> View<'a> {
+        let filters = &self.filters;
+        let frames = match filters.frames {
+            FrameChoice::Mixed => Frames::Mixed,
+            FrameChoice::Python => Frames::Python,
+            FrameChoice::Native => Frames::Native,
+            FrameChoice::Own => Frames::Own,
+        };
+        // The recording may have a path as it was typed, or with its links resolved.
+        let spellings =
+            |path: &PathBuf| [std::path::absolute(path).ok(), path.canonicalize().ok(), Some(path.clone())];
+        let options = ViewOptions {
+            frames,
+            focus: filters.focus.clone(),
+            ignore: filters.ignore.clone(),
+            own: filters.own.iter().flat_map(spellings).flatten().collect(),
+            interpreter_frames: filters.interpreter_frames,
+            native_lines: filters.native_lines,
+            threads: filters.threads,
+        };
+        View::new(profile, options)
+    }
+
+    /// The metric that was asked for, which the recording must have.
+    pub fn checked_metric(&self, profile: &Profile) -> Result<Metric> {
+        let metric = self.metric.unwrap_or(profile.default_metric());
+        let lens = metric.lens();
+        ensure!(
+            profile.start.has(lens) || profile.start.lenses.is_empty(),
+            "this recording has no {metric}: it was made without the {lens} lens, so capture again with `--lenses {lens}`"
+        );
+        Ok(metric)
+    }
+
+    /// As [`Self::checked_metric`], for output that has no room of its own for warnings.
+    pub fn metric_with_warnings(&self, view: &View) -> Result<Metric> {
+        let profile = view.profile;
+        let metric = self.checked_metric(profile)?;
+        profile
+            .damage
+            .iter()
+            .map(ToString::to_string)
+            .chain(profile.caveats(metric))
+            .for_each(|text| console::warn(&text));
+        if view.total(metric) == 0 {
+            let why = if profile.costs(metric).is_empty() {
+                "nothing was recorded for"
+            } else {
+                "the filters leave nothing of"
+            };
+            console::warn(&format!("{why} {metric}"));
+        }
+        Ok(metric)
+    }
+
+    /// Writes to the file, or to stdout for none or `-`.
+    pub fn write(
+        &self,
+        path: Option<&Path>,
+        render: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        let Some(path) = path.filter(|&path| path != Path::new("-")) else {
+            return Ok(buffered(io::stdout().lock(), render)?);
+        };
+        ensure!(
+            !is_same_file(path, &self.recording),
+            "{} is the recording itself: choose another output",
+            path.display()
+        );
+        let file = Caller::find().create(path, 0o666)?.begin()?;
+        buffered(file, render).map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
+    }
+}
+
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+pub fn buffered(output: impl Write, render: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut output = BufWriter::new(output);
+    render(&mut output)?;
+    output.flush()
+}

@@ -1,0 +1,38 @@
+//! Sizes and durations as users type them.
+
+use std::time::Duration;
+
+/// `90s`, `5m`, `1h30m`, or a bare number of seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed.ok_or("give a duration such as 90s, 5m or 1h30m".into())
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|length| {
+        if length.is_zero() { Err("it must be more than zero".into()) } else { Ok(length) }
+    })
+}
+
+/// `512MiB`, `64KB`, or a bare number of bytes.
+fn size(text: &str, least: u64, most: u64) -> Result<u64, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().map_err(|_| "give a size such as 4096, 64KiB or 1MiB")?.0;
+    let [from, to] = [least, most].map(gpuprof_report::units::bytes);
+    if (least..=most).contains(&bytes) { Ok(bytes) } else { Err(format!("it must be from {from} to {to}")) }
+}
+
+pub fn sample_bytes(text: &str) -> Result<u64, String> {
+    size(text, 0, 1 << 30)
+}
+
+pub fn buffer_bytes(text: &str) -> Result<u32, String> {
+    size(text, 64 << 10, 1 << 30).map(|bytes| bytes as u32)
+}
+
+/// The error for flags that are each valid, but not together.
+pub fn usage_error(message: &str) -> anyhow::Error {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).into()
+}

@@ -1,0 +1,102 @@
+//! An interactive flame graph, coloured by whose code each frame is.
+
+use crate::{
+    folded::Folded,
+    text::{fit, printable},
+    units,
+};
+use gpuprof_analysis::{Category, Metric, Unit, View};
+use inferno::flamegraph::{
+    self, Direction, TextTruncateDirection,
+    color::{BackgroundColor, Color, PaletteMap},
+};
+use std::io::{self, Write};
+
+#[derive(Clone, Debug, Default)]
+pub struct Style {
+    /// Merge stacks from their leaves.
+    pub reverse: bool,
+    /// Grow downwards.
+    pub inverted: bool,
+    pub title: Option<String>,
+}
+
+/// They differ in lightness as well as in hue, for those who tell few hues apart.
+const LEGEND: [(Category, &str, [u8; 3]); 6] = [
+    (Category::Own, "own code", [244, 135, 66]),
+    (Category::LibraryPython, "library Python", [247, 214, 108]),
+    (Category::Native, "native", [138, 184, 228]),
+    (Category::Cuda, "CUDA", [104, 190, 110]),
+    (Category::Kernel, "kernel", [200, 150, 214]),
+    (Category::Other, "process, thread, or unknown", [205, 205, 205]),
+];
+
+/// A category's colour, shaded by the frame's name so that neighbours stand apart.
+fn colour(category: Category, label: &str) -> Color {
+    let (.., base) =
+        LEGEND.iter().find(|entry| entry.0 == category).expect("every category is in the legend");
+    let shade = label.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into())) % 21;
+    let [r, g, b] = base.map(|channel| channel.saturating_add_signed(shade as i8 - 12));
+    Color { r, g, b }
+}
+
+fn legend() -> String {
+    let mut svg = String::from(r#"<g id="legend">"#);
+    let mut x = 10;
+    for (_, name, [r, g, b]) in LEGEND {
+        svg += &format!(r#"<rect x="{x}" y="38" width="12" height="12" fill="rgb({r},{g},{b})"/>"#);
+        svg += &format!(r#"<text x="{}" y="48">{name}</text>"#, x + 17);
+        x += 36 + name.len() * 15 / 2;
+    }
+    svg + "</g>"
+}
+
+fn title(view: &View, metric: Metric) -> String {
+    let profile = view.profile;
+    let total = units::amount(view.total(metric), metric.unit());
+    let how = if profile.is_estimate(metric) { ", estimated from samples" } else { "" };
+    let is_incomplete = profile.damage.is_some() || !profile.caveats(metric).is_empty();
+    let caveat = if is_incomplete { " (incomplete: see the report)" } else { "" };
+    let name = view.main_process().map(|process| format!(" of {}", fit(&view.process_label(process), 40)));
+    format!("{metric}{}: {total}{how}{caveat}", name.unwrap_or_default())
+}
+
+pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write) -> io::Result<()> {
+    let mut folded = Folded::new(view, metric, |entry| view.short_label(entry));
+    if style.reverse {
+        folded.reverse();
+    }
+    let lines: Vec<_> = folded.lines().collect();
+    if lines.is_empty() {
+        let svg =
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60" font-family="monospace">"#;
+        return writeln!(
+            output,
+            r#"{svg}<text x="10" y="35">Nothing was recorded for {metric}.</text></svg>"#
+        );
+    }
+    let mut palette = PaletteMap::default();
+    palette.insert("", colour(Category::Other, ""));
+    for (label, entry) in &folded.labels {
+        palette.insert(label, colour(view.category(*entry), label));
+    }
+    let mut options = flamegraph::Options::default();
+    options.title = printable(&style.title.clone().unwrap_or_else(|| title(view, metric)));
+    // This only makes room for the legend.
+    options.subtitle = Some(" ".into());
+    options.count_name = match metric.unit() {
+        Unit::Microseconds => "microseconds",
+        Unit::Bytes => "bytes",
+        Unit::Count => "calls",
+    }
+    .into();
+    options.direction = if style.inverted { Direction::Inverted } else { Direction::Straight };
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
+    options.min_width = 0.02;
+    options.palette_map = Some(&mut palette);
+    let mut svg = Vec::new();
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
+    let body = svg.trim_ascii_end().strip_suffix(b"</svg>").expect("inferno closes its root");
+    [body, legend().as_bytes(), b"</svg>\n"].into_iter().try_for_each(|part| output.write_all(part))
+}

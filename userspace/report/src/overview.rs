@@ -1,0 +1,216 @@
+//! `gpuprof report` as text.
+
+use crate::{
+    Terminal,
+    units::{bytes, count, counted, percent, time},
+};
+use gpuprof_analysis::{
+    Group, Quality, View, file_name,
+    overview::{Cpu, Held, Memory, Overview, ProcessRow, Row, Sums},
+    without_templates,
+};
+use gpuprof_recording::Pool;
+
+pub fn write(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) {
+    processes(view, overview, rows, out);
+    if let Some(section) = &overview.cpu {
+        cpu(view, section, out);
+    }
+    for (&pool, section) in &overview.memory {
+        memory(view, pool, section, overview.launched, out);
+    }
+    capture(overview, out);
+}
+
+/// `train_step (train.py:15)`.
+pub(crate) fn describe(view: &View, group: &Group) -> String {
+    let name = without_templates(&group.name);
+    match (view.short_path(&group.file), group.line, file_name(&group.library)) {
+        ("", _, "") => name,
+        ("", _, library) => format!("{name} ({library})"),
+        (file, None, _) => format!("{name} ({file})"),
+        (file, Some(line), _) => format!("{name} ({file}:{line})"),
+    }
+}
+
+fn ending(process: &ProcessRow) -> Option<String> {
+    let exited = process.exit_code.map(|code| format!("exited with {code}"));
+    exited
+        .or(process.signal.map(|signal| format!("killed by signal {signal}")))
+        .or(process.ran_exec.then(|| "ran exec".into()))
+}
+
+fn processes(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) {
+    let title = view.main_process().map_or("No process".into(), |process| view.process_label(process));
+    let mut facts = vec![format!("{} on {}", time(overview.duration_us), overview.host)];
+    if let [only] = &overview.processes[..] {
+        facts.extend(only.python.iter().map(|version| format!("Python {version}")));
+        facts.extend(
+            only.inner_pid.map(|pid| format!("pid {pid} in its container")).into_iter().chain(ending(only)),
+        );
+        out.heading(&title, &facts.join(", "));
+        return out.line(&only.command.join(" "));
+    }
+    facts.push(counted(overview.processes.len() as u64, "process"));
+    out.heading(&title, &facts.join(", "));
+    let shown = rows.saturating_mul(2);
+    let row = |process: &ProcessRow| {
+        let inner = process.inner_pid.map(|pid| pid.to_string()).unwrap_or_default();
+        let cpu = overview.cpu.as_ref().map(|_| time(process.cpu_us)).unwrap_or_default();
+        let command =
+            process.command.iter().enumerate().map(|(at, word)| if at == 0 { file_name(word) } else { word });
+        vec![
+            cpu,
+            inner,
+            process.label.clone(),
+            ending(process).unwrap_or_default(),
+            command.collect::<Vec<_>>().join(" "),
+        ]
+    };
+    out.table(
+        &["cpu", "inner pid", "process", "end", "command"],
+        2,
+        overview.processes.iter().take(shown).map(row),
+    );
+    if let Some(more @ 1..) = overview.processes.len().checked_sub(shown) {
+        out.paragraph(&format!("and {} more; --top or --json shows them", count(more as u64)));
+    }
+}
+
+fn cpu(view: &View, cpu: &Cpu, out: &mut Terminal) {
+    if cpu.total_us == 0 {
+        let why = if cpu.quality.stacks > 0 { "none match the filters" } else { "the target hardly ran" };
+        return out.heading("CPU", &format!("no samples: {why}"));
+    }
+    let (total, kernel) = (time(cpu.total_us), percent(cpu.kernel_us, cpu.total_us));
+    let samples = counted(cpu.quality.stacks, "sample");
+    out.heading(
+        "CPU",
+        &format!("{total}, {kernel} of it in the kernel; estimated from {samples} at {}Hz", cpu.frequency),
+    );
+    let row = |row: &Row<Sums>| {
+        let Sums { own, total } = row.figures;
+        let source = row.source.clone().unwrap_or_default();
+        vec![
+            time(own),
+            percent(own, cpu.total_us),
+            percent(total, cpu.total_us),
+            describe(view, &row.group),
+            source,
+        ]
+    };
+    for (title, rows) in
+        [("own line", &cpu.own_lines), ("own function", &cpu.own_functions), ("any function", &cpu.functions)]
+    {
+        if title == "any function" || has_own_code(rows) {
+            out.table(&["time", "share", "with callees", title, ""], 3, rows.iter().map(row));
+        }
+    }
+}
+
+fn has_own_code<T>(rows: &[Row<T>]) -> bool {
+    rows.iter().any(|row| !row.group.file.is_empty() || !row.group.library.is_empty())
+}
+
+fn memory(view: &View, pool: Pool, memory: &Memory, launched: bool, out: &mut Terminal) {
+    let (title, absent) = match pool {
+        Pool::Heap => ("Heap", "not available: no allocator was probed"),
+        Pool::Gpu => ("GPU", "not available: no CUDA runtime was found in the target"),
+    };
+    if !memory.probed {
+        return out.heading(title, absent);
+    }
+    let about = if memory.estimated { "~" } else { "" };
+    let size =
+        |value| if value == 0 && memory.estimated { "-".into() } else { format!("{about}{}", bytes(value)) };
+    let allocated = match memory.exact {
+        Some(exact) => format!("{} allocated in {}", bytes(exact.bytes), counted(exact.count, "call")),
+        None => format!(
+            "{about}{} allocated in {about}{}",
+            bytes(memory.held.allocated),
+            counted(memory.held.count, "call")
+        ),
+    };
+    let (peak, live) = (bytes(memory.held.peak), bytes(memory.held.live));
+    let held =
+        format!("; peak {about}{peak} at {}, {about}{live} live at the end", time(memory.peak_time_us));
+    let since = if launched { "" } else { "; memory from before the attach is not counted" };
+    out.heading(title, &format!("{allocated}{}{since}", if memory.held.count > 0 { &held } else { "" }));
+    let row = |row: &Row<Held>| {
+        let Held { allocated, count: calls, peak, live } = row.figures;
+        let source = row.source.clone().unwrap_or_default();
+        vec![
+            size(allocated),
+            format!("{about}{}", count(calls)),
+            size(peak),
+            size(live),
+            describe(view, &row.group),
+            source,
+        ]
+    };
+    for (title, rows) in [("own line", &memory.own_lines), ("own function", &memory.own_functions)] {
+        if has_own_code(rows) {
+            out.table(&["allocated", "calls", "peak", "live", title, ""], 4, rows.iter().map(row));
+        }
+    }
+    let failures = memory.failures.iter().map(|Row { group, figures: failure, .. }| {
+        let result = if failure.code == 0 { "null".into() } else { format!("error {}", failure.code) };
+        vec![
+            count(failure.calls),
+            bytes(failure.largest),
+            format!("{}: {result}", failure.function),
+            describe(view, group),
+        ]
+    });
+    out.table(&["failed", "largest", "call", "own line"], 2, failures);
+}
+
+fn stacks(name: &str, quality: &Quality) -> Option<String> {
+    let mut parts = vec![format!(
+        "{} of {} reach their root",
+        percent(quality.complete, quality.stacks),
+        counted(quality.stacks, name)
+    )];
+    if quality.searched > 0 {
+        parts[0] += &format!(" ({} by searching the stack)", percent(quality.searched, quality.stacks));
+    }
+    parts.push(format!("{} cut", count(quality.truncated)));
+    let optional =
+        [(quality.lost, "without a stack"), (quality.unknown_python, "with unreadable Python frames")];
+    parts.extend(
+        optional
+            .iter()
+            .filter(|entry| entry.0 > 0)
+            .map(|&(number, what)| format!("{} {what}", count(number))),
+    );
+    (quality.stacks > 0).then(|| parts.join(", "))
+}
+
+fn capture(overview: &Overview, out: &mut Terminal) {
+    let lost = overview
+        .losses
+        .samples
+        .saturating_add(overview.losses.allocations)
+        .saturating_add(overview.losses.frees);
+    out.heading("Capture", &format!("{} lost", counted(lost, "event")));
+    let cpu = overview.cpu.iter().filter_map(|cpu| stacks("CPU stack", &cpu.quality));
+    let memory = overview
+        .memory
+        .iter()
+        .filter_map(|(pool, memory)| stacks(&format!("{} stack", pool.name()), &memory.quality));
+    cpu.chain(memory).for_each(|line| out.paragraph(&line));
+    if let Some(heap) = overview.memory.get(&Pool::Heap).filter(|heap| heap.estimated && heap.held.count > 0)
+    {
+        out.paragraph(&format!(
+            "~ marks an estimate, from one stack per {} allocated",
+            bytes(heap.sample_bytes)
+        ));
+    }
+    if let Some(cpu) = overview.cpu.as_ref().filter(|cpu| cpu.probe_us > 0) {
+        out.paragraph(&format!(
+            "about {} went to gpuprof's probes, and is left out of the CPU figures",
+            time(cpu.probe_us)
+        ));
+    }
+    overview.warnings.iter().for_each(|warning| out.warning(warning));
+}

@@ -1,0 +1,78 @@
+//! Figures as people read them.
+
+use gpuprof_analysis::Unit;
+use gpuprof_recording::Micros;
+
+pub fn bytes(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string().replace(' ', "")
+}
+
+pub fn time(micros: Micros) -> String {
+    let seconds = micros as f64 / 1e6;
+    match micros {
+        0 => "0s".into(),
+        1..1_000 => format!("{micros}us"),
+        1_000..999_500 => format!("{:.0}ms", seconds * 1e3),
+        999_500..9_995_000 => format!("{seconds:.2}s"),
+        9_995_000..600_000_000 => format!("{seconds:.1}s"),
+        600_000_000..3_600_000_000 => format!("{}m{:02}s", micros / 60_000_000, micros / 1_000_000 % 60),
+        _ => format!("{}h{:02}m", micros / 3_600_000_000, micros / 60_000_000 % 60),
+    }
+}
+
+pub fn count(count: u64) -> String {
+    let digits = count.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// "1 sample", "2 samples".
+pub fn counted(number: u64, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", count(number))
+}
+
+/// Only all is 100%, and only none is 0%.
+pub fn percent(part: u64, whole: u64) -> String {
+    match 100.0 * part as f64 / whole.max(1) as f64 {
+        _ if part == 0 => "0%".into(),
+        _ if part == whole => "100%".into(),
+        ..0.1 => "<0.1%".into(),
+        share if part < whole => format!("{:.1}%", share.min(99.9)),
+        share => format!("{share:.1}%"),
+    }
+}
+
+pub fn amount(value: u64, unit: Unit) -> String {
+    match unit {
+        Unit::Microseconds => time(value),
+        Unit::Bytes => bytes(value),
+        Unit::Count => count(value),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_never_hides_a_remainder() {
+        assert_eq!(
+            [percent(99_999, 100_000), percent(1, 100_000), percent(5, 5), percent(0, 0)],
+            ["99.9%", "<0.1%", "100%", "0%"]
+        );
+    }
+
+    #[test]
+    fn figures_read_as_flags_take_them() {
+        assert_eq!([bytes(512 << 20), bytes(100), count(1_234_567)], ["512.0MiB", "100B", "1,234,567"]);
+        assert_eq!(
+            [999, 10_101, 999_999, 90_000_000, 4_000_000_000].map(time),
+            ["999us", "10ms", "1.00s", "90.0s", "1h06m"]
+        );
+    }
+}
