@@ -7,6 +7,8 @@ use std::{fmt, str::FromStr};
 pub enum Metric {
     Cpu,
     Memory(Pool, Measure),
+    /// Time in gpuprof's own probes, which `Cpu` leaves out.
+    Probes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,12 +47,12 @@ impl Metric {
     pub fn all() -> impl Iterator<Item = Self> {
         let memory =
             Pool::ALL.into_iter().flat_map(|pool| Measure::ALL.map(|measure| Self::Memory(pool, measure)));
-        [Self::Cpu].into_iter().chain(memory)
+        [Self::Cpu].into_iter().chain(memory).chain([Self::Probes])
     }
 
     pub fn unit(self) -> Unit {
         match self {
-            Self::Cpu => Unit::Microseconds,
+            Self::Cpu | Self::Probes => Unit::Microseconds,
             Self::Memory(_, Measure::Count) => Unit::Count,
             Self::Memory(..) => Unit::Bytes,
         }
@@ -58,7 +60,7 @@ impl Metric {
 
     pub fn lens(self) -> Lens {
         match self {
-            Self::Cpu => Lens::Cpu,
+            Self::Cpu | Self::Probes => Lens::Cpu,
             Self::Memory(pool, _) => pool.lens(),
         }
     }
@@ -68,6 +70,7 @@ impl fmt::Display for Metric {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Memory(pool, measure) => write!(out, "{}-{}", pool.name(), measure.name()),
+            Self::Probes => out.write_str("probes"),
             _ => out.write_str(self.lens().name()),
         }
     }

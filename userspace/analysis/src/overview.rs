@@ -2,7 +2,7 @@
 
 pub use crate::grouping::Sums;
 use crate::{Cost, Group, Grouping, Measure, Metric, Quality, View};
-use gpuprof_recording::{Ending, Lens, Losses, Micros, Origin, Pool, ProcessId};
+use gpuprof_recording::{Ending, Lens, Losses, Micros, Mode, Origin, Pool, ProcessId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -199,11 +199,11 @@ impl View<'_> {
             sums.sort_unstable_by(|a, b| b.1.own.cmp(&a.1.own).then_with(|| a.0.cmp(&b.0)));
             sums.into_iter().take(rows).map(|(group, sums)| self.row(group, sums)).collect()
         };
-        let kept = self.profile.cpu.iter().filter(|((_, stack), _)| self.keeps(*stack));
+        let kernel = self.profile.times(&[Mode::Kernel]).into_iter().filter(|cost| self.keeps(cost.stack));
         Cpu {
             total_us: self.total(Metric::Cpu),
-            kernel_us: kept.fold(0, |sum, (_, [_, kernel])| sum.saturating_add(*kernel)),
-            probe_us: self.profile.probe_time,
+            kernel_us: kernel.fold(0, |sum, cost| sum.saturating_add(cost.value)),
+            probe_us: self.total(Metric::Probes),
             frequency: self.profile.start.frequency,
             quality: self.profile.quality(Lens::Cpu),
             own_lines: top(Grouping::OwnLine),

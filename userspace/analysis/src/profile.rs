@@ -36,15 +36,13 @@ pub struct Profile {
     pub damage: Option<Damage>,
     pub losses: Losses,
     pub notices: Vec<String>,
-    /// Time in gpuprof's own probes, which `cpu` leaves out.
-    pub probe_time: Micros,
     /// When each lens that needs probes first saw each process.
     pub covered: BTreeMap<(Lens, ProcessId), Micros>,
     /// The largest request and how many there were, by allocator, status, thread and stack.
     pub failures: BTreeMap<(AllocatorId, u32, ThreadId, StackId), (u64, u64)>,
     pub(crate) totals: BTreeMap<ProcessId, Totals>,
-    /// User and kernel time.
-    pub(crate) cpu: FxHashMap<(ThreadId, StackId), [Micros; 2]>,
+    /// By [`Mode`].
+    pub(crate) cpu: FxHashMap<(ThreadId, StackId), [Micros; 3]>,
     pub(crate) pools: BTreeMap<Pool, Books>,
     events: FxHashMap<(Lens, StackId), u64>,
 }
@@ -105,14 +103,11 @@ impl Profile {
     }
 
     fn add_sample(&mut self, sample: &Sample) {
-        let time = match sample.mode {
-            Mode::Probe => &mut self.probe_time,
-            mode => {
-                *self.events.entry((Lens::Cpu, sample.at.stack)).or_default() += 1;
-                &mut self.cpu.entry((sample.at.thread, sample.at.stack)).or_default()
-                    [usize::from(mode == Mode::Kernel)]
-            }
-        };
+        if sample.mode != Mode::Probe {
+            *self.events.entry((Lens::Cpu, sample.at.stack)).or_default() += 1;
+        }
+        let time =
+            &mut self.cpu.entry((sample.at.thread, sample.at.stack)).or_default()[sample.mode as usize];
         *time = time.saturating_add(sample.weight);
     }
 
@@ -133,19 +128,23 @@ impl Profile {
 
     /// In a fixed order, and without zeros.
     pub fn costs(&self, metric: Metric) -> Vec<Cost> {
-        let mut costs: Vec<_> = match metric {
-            Metric::Cpu => {
-                let cost = |(&(thread, stack), time): (_, &[u64; 2])| Cost {
-                    thread,
-                    stack,
-                    value: time[0].saturating_add(time[1]),
-                };
-                self.cpu.iter().map(cost).collect()
-            }
+        self.in_scope(match metric {
+            Metric::Cpu => self.times(&[Mode::User, Mode::Kernel]),
+            Metric::Probes => self.times(&[Mode::Probe]),
             Metric::Memory(pool, measure) => {
                 self.pools.get(&pool).into_iter().flat_map(|books| books.costs(measure)).collect()
             }
+        })
+    }
+
+    pub(crate) fn times(&self, modes: &[Mode]) -> Vec<Cost> {
+        let sum = |times: &[Micros; 3]| {
+            modes.iter().fold(0u64, |sum, &mode| sum.saturating_add(times[mode as usize]))
         };
+        self.cpu.iter().map(|(&(thread, stack), times)| Cost { thread, stack, value: sum(times) }).collect()
+    }
+
+    fn in_scope(&self, mut costs: Vec<Cost>) -> Vec<Cost> {
         costs.retain(|cost| cost.value > 0 && self.scope.has_thread(&self.tables[cost.thread]));
         costs.sort_unstable_by_key(|cost| (cost.thread, cost.stack));
         costs
@@ -154,7 +153,7 @@ impl Profile {
     /// Whether the metric's figures come from a sample of the events.
     pub fn is_estimate(&self, metric: Metric) -> bool {
         match metric {
-            Metric::Cpu => true,
+            Metric::Cpu | Metric::Probes => true,
             Metric::Memory(pool, _) => pool == Pool::Heap && self.start.sample_bytes > 1,
         }
     }

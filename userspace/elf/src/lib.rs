@@ -97,6 +97,14 @@ impl Elf {
         self.loaded_from_file(address).and_then(|(segment, at)| segment.offset.checked_add(at))
     }
 
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.segments(elf::PT_LOAD).find_map(|segment| {
+            segment
+                .address
+                .checked_add(offset.checked_sub(segment.offset).filter(|&at| at < segment.file_size)?)
+        })
+    }
+
     /// The bytes from this address to the end of its segment.
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
         let (segment, at) = self.loaded_from_file(address)?;

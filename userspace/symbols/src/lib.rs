@@ -13,6 +13,7 @@ use blazesym::{
     symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize},
 };
 use demangle::demangle;
+use gpuprof_elf::Elf;
 use std::{
     fs::File,
     os::fd::AsRawFd,
@@ -53,9 +54,9 @@ impl Symbols {
         Self { resolvers: files.into_iter().filter_map(open).collect() }
     }
 
-    /// The functions at `address`, outermost first; none if it cannot be named. `function_start` is
-    /// where the unwind tables say that its function starts.
-    pub fn find(&self, address: u64, function_start: Option<u64>) -> Vec<Function> {
+    /// The functions at `address` in `elf`, outermost first; none if it cannot be named.
+    /// `function_start` is where the unwind tables say that its function starts.
+    pub fn find(&self, elf: &Elf, address: u64, function_start: Option<u64>) -> Vec<Function> {
         // A symbol without a size is only the nearest label, which may be far behind.
         let is_credible = |symbol: &ResolvedSym| {
             !symbol.name.is_empty()
@@ -65,11 +66,15 @@ impl Symbols {
             guarded(|| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok().filter(is_credible)
         });
         let Some(symbol) = found.next() else { return Vec::new() };
-        let outer =
-            Function { name: demangle(symbol.name), place: symbol.code_info.as_deref().and_then(place) };
-        let inlined = symbol.inlined.iter().filter(|function| !function.name.is_empty()).map(|function| {
-            Function { name: demangle(&function.name), place: function.code_info.as_ref().and_then(place) }
-        });
+        let outer = Function {
+            name: demangle(public_name(elf, &symbol)),
+            place: symbol.code_info.as_deref().and_then(place),
+        };
+        let inlined =
+            symbol.inlined.iter().filter(|function| !function.name.is_empty()).map(|function| Function {
+                name: demangle(function.name.trim_start_matches(GLIBC_INTERNAL)),
+                place: function.code_info.as_ref().and_then(place),
+            });
         [outer].into_iter().chain(inlined).collect()
     }
 }
@@ -77,4 +82,15 @@ impl Symbols {
 fn place(info: &CodeInfo) -> Option<Place> {
     let file = info.to_path().to_string_lossy().into_owned();
     (!file.is_empty()).then(|| Place { file, line: info.line.unwrap_or(0) })
+}
+
+const GLIBC_INTERNAL: &str = "__GI_";
+
+/// C libraries know a function by several names. This prefers `malloc` to `__GI___libc_malloc`.
+fn public_name<'a>(elf: &Elf, symbol: &ResolvedSym<'a>) -> &'a str {
+    let name = symbol.name.trim_start_matches(GLIBC_INTERNAL);
+    let mut shorter = ["__libc_", "_IO_", "___", "__"].iter().filter_map(|prefix| name.strip_prefix(prefix));
+    shorter
+        .find(|short| elf.exported(short).is_some_and(|found| found.address == symbol.addr))
+        .unwrap_or(name)
 }

@@ -86,6 +86,10 @@ pub fn call_before(elf: &Elf, address: u64) -> Option<Call> {
     })
 }
 
+pub fn follows_call(elf: &Elf, address: u64) -> bool {
+    call_before(elf, address).is_some()
+}
+
 /// Whether the code at `address` only jumps on through a pointer, as a PLT entry does.
 pub fn is_trampoline(elf: &Elf, address: u64) -> bool {
     let code = elf.bytes_from(address).unwrap_or_default();

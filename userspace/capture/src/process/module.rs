@@ -12,7 +12,7 @@ use std::{
     io::Write,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 /// How many files that no process maps any more are kept, in case one does again.
@@ -30,6 +30,8 @@ pub struct Module {
     /// The address of `PyCode_Type` in a file that has the variable but not the interpreter.
     pub code_type_copy: Option<u64>,
     pub is_musl: bool,
+    /// Set once probes have been placed in it: the addresses at which a thread enters or leaves one.
+    pub probe_edges: OnceLock<Vec<u64>>,
     stamp: Option<Stamp>,
 }
 
@@ -136,6 +138,7 @@ impl Modules {
                 .map(|symbol| symbol.address),
             is_musl: elf.exported("__dls3").is_some()
                 || elf.loader().is_some_and(|path| path.ends_with(b"musl-x86_64.so.1")),
+            probe_edges: OnceLock::new(),
             stamp: stamp(&file),
             home: home.clone(),
             path,

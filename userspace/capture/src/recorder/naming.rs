@@ -45,7 +45,9 @@ struct ModuleNames {
 struct KernelName {
     frame: FrameId,
     is_probe_entry: bool,
-    is_system_call_entry: bool,
+    /// Outside a system call, these too are a probe's: a return probe's own system call erases its
+    /// number, and a stack may be cut off at a BPF program.
+    is_probe_unless_called: bool,
 }
 
 pub struct Namer {
@@ -90,8 +92,7 @@ impl Namer {
                 }
                 RawFrame::Kernel { address, in_system_call } => {
                     let name = self.kernel(*address, writer);
-                    // A return probe's system call erases its own number before it returns.
-                    named.in_probe |= name.is_probe_entry || (name.is_system_call_entry && !in_system_call);
+                    named.in_probe |= name.is_probe_entry || (name.is_probe_unless_called && !in_system_call);
                     named.frames.push(name.frame);
                     continue;
                 }
@@ -135,7 +136,7 @@ impl Namer {
             let names =
                 self.modules.entry(module.id).or_insert_with(|| ModuleNames::open(module, &self.own_home));
             let start = module.tables.function(&module.elf, address).map(|function| function.start);
-            let mut functions = names.symbols.find(address, start);
+            let mut functions = names.symbols.find(&module.elf, address, start);
             if functions.is_empty() {
                 // By its function's start, so that one unnamed function is one frame.
                 let address = start.unwrap_or(address);
@@ -167,7 +168,7 @@ impl Namer {
             KernelName {
                 frame: writer.frame(frame),
                 is_probe_entry: PROBE_ENTRIES.contains(&&*name),
-                is_system_call_entry: name.starts_with("entry_SYSCALL_64"),
+                is_probe_unless_called: name.starts_with("entry_SYSCALL_64") || name.starts_with("bpf_prog_"),
             }
         })
     }

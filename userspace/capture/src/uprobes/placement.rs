@@ -44,6 +44,12 @@ pub fn place(function: Symbol, code: &[u8], arguments: usize) -> u64 {
         .unwrap_or(function.address)
 }
 
+/// A probe's own address, and those at which a thread goes on after it.
+pub fn edges(address: u64, code: &[u8]) -> [u64; 3] {
+    let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();
+    [address, instruction.next_ip(), instruction.near_branch_target()]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

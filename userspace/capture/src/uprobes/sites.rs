@@ -1,6 +1,9 @@
 //! Which functions of a file each lens probes, and where.
 
-use super::{links::Program, placement::place};
+use super::{
+    links::Program,
+    placement::{edges, place},
+};
 use crate::process::Module;
 use gpuprof_abi::allocation::{Function, Pool};
 use gpuprof_elf::{Elf, Symbol};
@@ -27,6 +30,11 @@ impl Sites {
                 sites.extend(allocator_batches(&module.elf, pool).map(|batch| (lens, batch)));
             }
         }
+        let offsets = sites.iter().flat_map(|(_, batch)| &batch.points).map(|&(offset, _)| offset);
+        let addresses = offsets.filter_map(|offset| module.elf.address_of(offset));
+        let all_edges =
+            addresses.flat_map(|address| edges(address, module.elf.bytes_from(address).unwrap_or_default()));
+        let _ = module.probe_edges.set(all_edges.collect());
         Self(sites)
     }
 
