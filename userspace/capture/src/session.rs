@@ -67,6 +67,7 @@ impl Capture {
         let cpus = aya::util::online_cpus()
             .map_err(|(_, source)| Error::System { doing: "list the CPUs", source })?;
         let probes = Probes::load(&options)?;
+        log::info!("the maps are made");
         Ok(Self { options, kernel, cpus, probes })
     }
 
@@ -99,6 +100,7 @@ impl Capture {
             roster.expect_exec(held.pid, files);
         }
 
+        log::info!("the probes are loaded");
         let (origin, start) = (now(), self.start_record(held.is_some()));
         let child = held.map(|(held, _)| held.release()).transpose()?;
         let recorder = recorder::start(output.begin()?, self.options.embed_source, origin);
@@ -107,6 +109,7 @@ impl Capture {
         if let Kind::Running(pids) = &target.kind {
             roster.adopt_all(pids, self.options.follow_children, &mut outbox);
         }
+        log::info!("sampling");
         let mut events = EventLoop {
             tracker: Tracker::new(&self.probes, &self.options, roster, outbox)?,
             ring: self.probes.map("EVENTS")?,

@@ -8,8 +8,13 @@ mod values;
 
 use clap::{ArgAction, Parser};
 use commands::Command;
+use gpuprof_report::text::printable;
 use log::LevelFilter;
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Instant,
+};
 
 /// Which of your lines spends the time, the host memory and the GPU memory.
 ///
@@ -29,7 +34,12 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let level =
         [LevelFilter::Off, LevelFilter::Info, LevelFilter::Debug][usize::from(arguments.verbose.min(2))];
-    env_logger::Builder::new().filter_module("gpuprof", level).init();
+    let started = Instant::now();
+    let mut logger = env_logger::Builder::new();
+    logger.format(move |out, line| {
+        writeln!(out, "[{:7.3}] {}", started.elapsed().as_secs_f64(), printable(&line.args().to_string()))
+    });
+    logger.filter_module("gpuprof", level).init();
     match arguments.command.run() {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -53,6 +53,14 @@ impl Elf {
         Symbol::defined(symbol)
     }
 
+    /// Whether the file takes this symbol from another.
+    pub fn imports(&self, name: &str) -> bool {
+        self.table(elf::SHT_DYNSYM).is_some_and(|table| {
+            let mut undefined = table.iter().filter(|symbol| symbol.is_undefined(LE));
+            undefined.any(|symbol| table.symbol_name(LE, symbol) == Ok(name.as_bytes()))
+        })
+    }
+
     /// Every defined symbol, exported or not. This reads all of the string tables.
     pub fn symbols(&self) -> impl Iterator<Item = (&[u8], Symbol)> {
         self.named(elf::SHT_DYNSYM).chain(self.named(elf::SHT_SYMTAB))

@@ -93,6 +93,7 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
     options.direction = if style.inverted { Direction::Inverted } else { Direction::Straight };
     options.text_truncate_direction = TextTruncateDirection::Right;
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
+    options.font_width = 0.62;
     options.min_width = 0.02;
     options.palette_map = Some(&mut palette);
     let mut svg = Vec::new();

@@ -14,11 +14,12 @@ use crate::{
 };
 use aya_ebpf::{
     EbpfContext,
-    helpers::generated::bpf_get_attach_cookie,
+    helpers::generated::{bpf_get_attach_cookie, bpf_get_func_ip},
     macros::{map, uprobe, uretprobe},
     maps::HashMap,
     programs::{ProbeContext, RetProbeContext},
 };
+use core::ffi::c_void;
 use gpuprof_abi::{
     allocation::{BlockKey, Function, POOLS, Pool},
     arch::Registers,
@@ -51,11 +52,25 @@ struct Call {
     pointer: u64,
     /// That block's number, if it was sampled.
     released: u64,
+    /// The sampler's verdict, if it was asked at the entry.
+    weight: u64,
+}
+
+impl Call {
+    const NONE: Self = Self { stack_pointer: 0, function: 0, size: 0, pointer: 0, released: 0, weight: 0 };
+
+    /// `realloc` and `calloc` may call `malloc`, and `reallocarray` jumps to `realloc`: only the
+    /// outermost call counts.
+    #[inline(always)]
+    fn encloses(&self, stack_pointer: u64) -> bool {
+        self.stack_pointer.wrapping_sub(stack_pointer) < NESTING_REACH
+    }
 }
 
 /// An allocator's own calls lie at most this far down the stack from the call into it.
 const NESTING_REACH: u64 = 64 << 10;
 
+const MALLOC: u32 = Function::Malloc as u32;
 const CALLOC: u32 = Function::Calloc as u32;
 const REALLOC: u32 = Function::Realloc as u32;
 const REALLOC_ARRAY: u32 = Function::ReallocArray as u32;
@@ -75,8 +90,7 @@ impl Thread {
     #[inline(always)]
     fn current() -> Option<&'static mut Self> {
         Self::existing().or_else(|| {
-            let idle = Call { stack_pointer: 0, function: 0, size: 0, pointer: 0, released: 0 };
-            let thread = Self { who: profiled()?, sampler: Sampler::new(), calls: [idle; POOLS] };
+            let thread = Self { who: profiled()?, sampler: Sampler::new(), calls: [Call::NONE; POOLS] };
             if THREADS.insert(thread_key(), &thread, 0).is_err() {
                 count(Counter::UncountedCalls);
             }
@@ -95,6 +109,7 @@ impl Thread {
 #[inline(always)]
 fn product(count: u64, size: u64) -> u64 {
     // A checked multiplication would call into compiler-rt, which BPF lacks.
+    // Whatever needs more bits than this is at least 2^63, which no allocator gives.
     let bits = 128 - count.leading_zeros() - size.leading_zeros();
     if bits > 64 { u64::MAX } else { count.wrapping_mul(size) }
 }
@@ -114,10 +129,8 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
         blocks::send_free(blocks::take(&key));
         return 0;
     }
-    // `realloc` and `calloc` may call `malloc`, and `reallocarray` jumps to `realloc`: only the
-    // outermost call counts.
     let call = thread.call(pool);
-    if call.stack_pointer.wrapping_sub(registers.sp) < NESTING_REACH {
+    if call.encloses(registers.sp) {
         return 0;
     }
     let size = match function {
@@ -130,25 +143,66 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
     // The old block leaves the map now. By the return, another thread may own its address.
     let released =
         if matches!(function, REALLOC | REALLOC_ARRAY | CUDA_FREE) { blocks::take(&key) } else { 0 };
-    *call = Call { stack_pointer: registers.sp, function: function.into(), size, pointer: first, released };
+    *call = Call {
+        stack_pointer: registers.sp,
+        function: function.into(),
+        size,
+        pointer: first,
+        released,
+        weight: 0,
+    };
     0
 }
 
 #[uretprobe]
 pub fn allocator_return(context: RetProbeContext) -> u32 {
-    let registers = unsafe { &*context.as_ptr().cast::<Registers>() };
     let pool = Function::pool_of(unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32);
-    let Some(thread) = Thread::existing() else { return 0 };
+    on_return(unsafe { &*context.as_ptr().cast() }, pool);
+    0
+}
+
+/// From Linux 6.13 one program can run at both ends of a call, and decline the return. That saves a
+/// third of the cost of each `malloc` that is not sampled.
+///
+/// aya's `#[uprobe]` would discard the result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
+    const WATCH_RETURN: u32 = 0;
+    const SKIP_RETURN: u32 = 1;
+    let registers = unsafe { &*context.cast::<Registers>() };
+    // The kernel function that would tell the two ends apart changes its signature between releases.
+    if registers.ip != unsafe { bpf_get_func_ip(context) } {
+        on_return(registers, Pool::Heap);
+        return 0;
+    }
+    let Some(thread) = Thread::current() else { return SKIP_RETURN };
+    if thread.call(Pool::Heap).encloses(registers.sp) || stopped() {
+        return SKIP_RETURN;
+    }
+    let [size, ..] = registers.arguments();
+    let weight = thread.sampler.weigh(size);
+    if weight == 0 {
+        totals::count_allocation(thread.who.image, MALLOC, size);
+        return SKIP_RETURN;
+    }
+    *thread.call(Pool::Heap) =
+        Call { stack_pointer: registers.sp, function: MALLOC.into(), size, weight, ..Call::NONE };
+    WATCH_RETURN
+}
+
+#[inline(always)]
+fn on_return(registers: &Registers, pool: Pool) {
+    let Some(thread) = Thread::existing() else { return };
     let slot = thread.call(pool);
     if slot.stack_pointer == 0 || registers.sp <= slot.stack_pointer {
-        return 0;
+        return;
     }
     let call = *slot;
     slot.stack_pointer = 0;
     if !stopped() {
         finish(thread, &call, pool, registers.result());
     }
-    0
 }
 
 #[inline(always)]
@@ -177,7 +231,11 @@ fn finish(thread: &mut Thread, call: &Call, pool: Pool, result: u64) {
         return;
     }
     totals::count_allocation(image, function, call.size);
-    let weight = if pool == Pool::Heap { thread.sampler.weigh(call.size) } else { call.size.max(1) };
+    let weight = match (pool, call.weight) {
+        (Pool::Gpu, _) => call.size.max(1),
+        (_, 0) => thread.sampler.weigh(call.size),
+        (_, weight) => weight,
+    };
     if weight != 0 {
         let block = blocks::put(&key(address));
         if !report(Kind::Allocation, &thread.who, [call.function, call.size, weight, block]) {

@@ -41,6 +41,12 @@ impl Kernel {
         self.version >= [6, 10, 0] && std::env::var_os("GPUPROF_NO_MULTI_UPROBE").is_none()
     }
 
+    pub fn has_uprobe_sessions(&self) -> bool {
+        self.has_multi_uprobes()
+            && self.version >= [6, 13, 0]
+            && std::env::var_os("GPUPROF_NO_UPROBE_SESSION").is_none()
+    }
+
     /// Here a return probe makes a system call of its own, which seccomp filters do not expect.
     pub fn return_probes_trip_seccomp(&self) -> bool {
         ([6, 11, 0]..[6, 12, 14]).contains(&self.version) || ([6, 13, 0]..[6, 13, 3]).contains(&self.version)

@@ -2,12 +2,15 @@
 //! many probes in one call, and closing it costs what closing one perf-based probe does.
 
 use super::{OBJECT, Probes, map_data};
-use crate::{Error, sys::bpf};
+use crate::{
+    Error,
+    sys::bpf::{self, When},
+};
 use aya_obj::Object;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 impl Probes {
-    pub fn load_multi_uprobes(&self, names: &[&str]) -> Result<Vec<OwnedFd>, Error> {
+    pub fn load_multi_uprobes(&self, programs: &[(&str, When)]) -> Result<Vec<OwnedFd>, Error> {
         let mut object = Object::parse(OBJECT).expect("aya has parsed it");
         let features = aya::features().btf().ok_or(Error::NoBtf)?;
         let btf = object
@@ -26,10 +29,19 @@ impl Probes {
             .and_then(|()| object.relocate_calls(&sections))
             .expect("aya has linked it");
 
-        let load = |name: &&str| {
-            let program = &object.programs[*name];
-            bpf::load_multi_uprobe(&object.functions[&program.function_key()], &program.license, btf.as_fd())
+        let load = |&(name, when): &(&str, When)| {
+            let program = &object.programs[name];
+            bpf::load_multi_uprobe(
+                &object.functions[&program.function_key()],
+                when,
+                &program.license,
+                btf.as_fd(),
+            )
         };
-        names.iter().map(load).collect::<Result<_, _>>().map_err(Error::from_kernel("a multi-uprobe program"))
+        programs
+            .iter()
+            .map(load)
+            .collect::<Result<_, _>>()
+            .map_err(Error::from_kernel("a multi-uprobe program"))
     }
 }

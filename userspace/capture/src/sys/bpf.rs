@@ -44,14 +44,35 @@ pub fn load_btf(btf: &[u8]) -> io::Result<OwnedFd> {
     }
 }
 
-pub fn load_multi_uprobe(function: &Function, license: &CStr, btf: BorrowedFd) -> io::Result<OwnedFd> {
+/// When a uprobe's program runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum When {
+    Entry,
+    Return,
+    /// At the entry, and then at the return unless it declines.
+    Session,
+}
+
+impl When {
+    fn attach_type(self) -> u32 {
+        const BPF_TRACE_UPROBE_SESSION: u32 = 57;
+        if self == Self::Session { BPF_TRACE_UPROBE_SESSION } else { BPF_TRACE_UPROBE_MULTI as u32 }
+    }
+}
+
+pub fn load_multi_uprobe(
+    function: &Function,
+    when: When,
+    license: &CStr,
+    btf: BorrowedFd,
+) -> io::Result<OwnedFd> {
     let signatures = function.func_info.func_info_bytes();
     // SAFETY: every buffer is borrowed throughout.
     unsafe {
         bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
             let load = &mut attributes.__bindgen_anon_3;
             load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
-            load.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
+            load.expected_attach_type = when.attach_type();
             load.insns = function.instructions.as_ptr() as u64;
             load.insn_cnt = function.instructions.len() as u32;
             load.license = license.as_ptr() as u64;
@@ -73,7 +94,7 @@ pub struct MultiUprobe<'a> {
     /// Each probe's file offset and cookie. They are set in this order.
     pub points: &'a [(u64, u64)],
     pub pid: std::num::NonZeroU32,
-    pub on_return: bool,
+    pub when: When,
 }
 
 pub fn link_multi_uprobe(program: BorrowedFd, probe: &MultiUprobe) -> io::Result<OwnedFd> {
@@ -83,13 +104,13 @@ pub fn link_multi_uprobe(program: BorrowedFd, probe: &MultiUprobe) -> io::Result
         bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
             let link = &mut attributes.link_create;
             link.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
-            link.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
+            link.attach_type = probe.when.attach_type();
             let multi = &mut link.__bindgen_anon_3.uprobe_multi;
             multi.path = probe.path.as_ptr() as u64;
             multi.offsets = offsets.as_ptr() as u64;
             multi.cookies = cookies.as_ptr() as u64;
             multi.cnt = offsets.len() as u32;
-            multi.flags = probe.on_return.into();
+            multi.flags = (probe.when == When::Return).into();
             multi.pid = probe.pid.get();
         })
     }

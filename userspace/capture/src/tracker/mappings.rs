@@ -78,6 +78,14 @@ impl Roster {
             outbox.record(process.identity.clone());
         }
         if !new.is_empty() {
+            // A Go program stays one, whichever library comes next.
+            new.extend(
+                process
+                    .space
+                    .files()
+                    .filter(|file| file.module.is_go_program)
+                    .map(|file| file.module.clone()),
+            );
             self.uprobes.probe(process.pid, Some(process.id), new);
         }
     }

@@ -2,11 +2,14 @@
 
 use super::sites::Batch;
 use crate::{
-    Error,
+    Error, Options,
     kernel::Kernel,
     probes::Probes,
     process::path_of,
-    sys::{bpf, perf},
+    sys::{
+        bpf::{self, When},
+        perf,
+    },
 };
 use aya::programs::UProbe;
 use gpuprof_recording::Lens;
@@ -22,23 +25,15 @@ use std::{
 pub type Link = OwnedFd;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Program {
-    AllocatorEntry,
-    AllocatorReturn,
+pub struct Program {
+    name: &'static str,
+    when: When,
 }
 
 impl Program {
-    fn for_lenses(lenses: &[Lens]) -> Vec<Self> {
-        let allocates = lenses.iter().any(|lens| matches!(lens, Lens::Heap | Lens::Gpu));
-        [Self::AllocatorEntry, Self::AllocatorReturn].into_iter().filter(|_| allocates).collect()
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::AllocatorEntry => "allocator_entry",
-            Self::AllocatorReturn => "allocator_return",
-        }
-    }
+    pub const ALLOCATOR_ENTRY: Self = Self { name: "allocator_entry", when: When::Entry };
+    pub const ALLOCATOR_RETURN: Self = Self { name: "allocator_return", when: When::Return };
+    pub const MALLOC_SESSION: Self = Self { name: "malloc_session", when: When::Session };
 }
 
 pub struct Linker {
@@ -47,47 +42,57 @@ pub struct Linker {
 }
 
 impl Linker {
-    pub fn load(probes: &mut Probes, kernel: &Kernel, lenses: &[Lens]) -> Result<Self, Error> {
-        let programs = Program::for_lenses(lenses);
-        let names: Vec<_> = programs.iter().map(|program| program.name()).collect();
-        let multi = kernel.has_multi_uprobes() && !names.is_empty();
-        let load_one = |name: &&str| {
-            let program: &mut UProbe = probes.program(name);
-            program.load().map_err(Error::from_kernel("a uprobe program"))?;
-            program
-                .fd()
-                .expect("it is loaded")
-                .as_fd()
-                .try_clone_to_owned()
-                .map_err(Error::system("share a program"))
-        };
+    pub fn load(probes: &mut Probes, kernel: &Kernel, options: &Options) -> Result<Self, Error> {
+        let allocates = options.has(Lens::Heap) || options.has(Lens::Gpu);
+        let skips_returns =
+            options.has(Lens::Heap) && options.sample_bytes > 0 && kernel.has_uprobe_sessions();
+        let wanted = [
+            (Program::ALLOCATOR_ENTRY, allocates),
+            (Program::ALLOCATOR_RETURN, allocates),
+            (Program::MALLOC_SESSION, skips_returns),
+        ];
+        let programs: Vec<_> =
+            wanted.into_iter().filter_map(|(program, is_needed)| is_needed.then_some(program)).collect();
+        let multi = kernel.has_multi_uprobes() && !programs.is_empty();
         let descriptors = if multi {
-            probes.load_multi_uprobes(&names)?
+            probes.load_multi_uprobes(
+                &programs.iter().map(|program| (program.name, program.when)).collect::<Vec<_>>(),
+            )?
         } else {
-            names.iter().map(load_one).collect::<Result<_, _>>()?
+            programs.iter().map(|program| load_for_perf(probes, program.name)).collect::<Result<_, _>>()?
         };
         Ok(Self { programs: programs.into_iter().zip(descriptors).collect(), multi })
     }
 
+    pub fn has(&self, program: Program) -> bool {
+        self.programs.iter().any(|entry| entry.0 == program)
+    }
+
     /// Adds to `links` as it goes, so that after a failure the caller can close what was made.
-    pub fn attach(&self, pid: u32, file: &File, batches: &[&Batch], links: &mut Vec<Link>) -> io::Result<()> {
+    pub fn attach(&self, pid: u32, file: &File, batches: &[Batch], links: &mut Vec<Link>) -> io::Result<()> {
         // To the kernel, pid 0 can mean every process.
         let pid = NonZeroU32::new(pid).ok_or(io::ErrorKind::InvalidInput)?;
         let path = CString::new(path_of(file).into_os_string().into_encoded_bytes())?;
         for batch in batches {
             let (_, program) =
                 self.programs.iter().find(|entry| entry.0 == batch.program).expect("it was loaded");
-            let on_return = batch.program == Program::AllocatorReturn;
+            let when = batch.program.when;
             if self.multi {
-                let probe = bpf::MultiUprobe { path: &path, points: &batch.points, pid, on_return };
+                let probe = bpf::MultiUprobe { path: &path, points: &batch.points, pid, when };
                 links.push(bpf::link_multi_uprobe(program.as_fd(), &probe)?);
                 continue;
             }
             for &(offset, cookie) in &batch.points {
-                let event = perf::open_uprobe(&path, offset, pid, on_return)?;
+                let event = perf::open_uprobe(&path, offset, pid, when == When::Return)?;
                 links.push(bpf::link_perf_event(program.as_fd(), event.as_fd(), cookie)?);
             }
         }
         Ok(())
     }
+}
+
+fn load_for_perf(probes: &mut Probes, name: &str) -> Result<OwnedFd, Error> {
+    let program: &mut UProbe = probes.program(name);
+    program.load().map_err(Error::from_kernel("a uprobe program"))?;
+    program.fd().expect("it is loaded").as_fd().try_clone_to_owned().map_err(Error::system("share a program"))
 }

@@ -1,5 +1,6 @@
 //! The thread that sets uprobes, in each process and only there, as it maps each file.
 
+mod allocators;
 mod closer;
 mod links;
 mod placement;
@@ -16,7 +17,7 @@ use crate::{
 use closer::Closer;
 use gpuprof_abi::settings::Tracked;
 use gpuprof_recording::{Lens, ProcessId};
-use links::{Link, Linker};
+use links::{Link, Linker, Program};
 use rustc_hash::FxHashMap;
 use sites::Sites;
 use std::{
@@ -62,7 +63,7 @@ pub fn lenses(options: &Options) -> Vec<Lens> {
 impl Uprobes {
     pub fn start(probes: &mut Probes, kernel: &Kernel, options: &Options) -> Result<Self, Error> {
         let lenses = lenses(options);
-        let linker = Linker::load(probes, kernel, &lenses)?;
+        let linker = Linker::load(probes, kernel, options)?;
         let (requests, inbox) = mpsc::channel();
         let (outbox, reports) = mpsc::channel();
         let stopping = Arc::new(AtomicBool::new(false));
@@ -152,31 +153,41 @@ impl Worker {
     }
 
     fn probe(&mut self, pid: u32, process: Option<ProcessId>, modules: &[Arc<Module>]) {
-        let mut wanted = Vec::new();
-        for module in modules {
+        let mut is_checked = false;
+        // Probes on the C library matter most, and searching other files can take a while.
+        let (first, rest): (Vec<_>, Vec<_>) =
+            modules.iter().partition(|module| module.name().starts_with("libc."));
+        for module in first.into_iter().chain(rest) {
             let find = || (Arc::downgrade(module), Arc::new(Sites::find(module, &self.lenses)));
             let sites = self.sites.entry(module.id).or_insert_with(find).1.clone();
-            if !sites.is_empty() || safety::is_go_program(module) {
-                wanted.push((module, sites));
+            if self.lenses.is_empty() || (sites.is_empty() && !module.is_go_program) {
+                continue;
             }
-        }
-        if wanted.is_empty() {
-            return;
-        }
-        if let Some(hazard) = safety::hazard(&self.kernel, pid, modules) {
-            self.remove(pid);
-            for (process, &lens) in process.into_iter().cycle().zip(&self.lenses) {
-                self.report(Report::Uncovered { process, lens, since: now() });
+            if !std::mem::replace(&mut is_checked, true) && self.withdraw_from_hazard(pid, process, modules) {
+                return;
             }
-            return self.report(Report::Notice(hazard));
-        }
-        for (module, sites) in wanted {
             for lens in self.lenses.clone().into_iter().filter(|&lens| sites.has(lens)) {
                 if let Some((process, since)) = process.zip(self.attach(pid, module, &sites, lens)) {
                     self.report(Report::Covered { process, lens, since });
                 }
             }
         }
+    }
+
+    fn withdraw_from_hazard(
+        &mut self,
+        pid: u32,
+        process: Option<ProcessId>,
+        modules: &[Arc<Module>],
+    ) -> bool {
+        let Some(hazard) = safety::hazard(&self.kernel, pid, modules) else { return false };
+        self.remove(pid);
+        for (process, &lens) in process.into_iter().cycle().zip(&self.lenses) {
+            self.report(Report::Uncovered { process, lens, since: now() });
+        }
+        // A command that has not started is told of once it has, by its own name.
+        process.into_iter().for_each(|_| self.report(Report::Notice(hazard.clone())));
+        true
     }
 
     /// Returns since when the probes have been in place.
@@ -193,8 +204,11 @@ impl Worker {
             )));
             return None;
         }
+        // Another process's probe on the same function makes the kernel watch every return anyway.
+        let is_alone = !self.attached.values().flatten().any(|other| other.module.id == module.id);
+        let batches = sites.batches(lens, is_alone && self.linker.has(Program::MALLOC_SESSION));
         let mut links = Vec::new();
-        if let Err(error) = self.linker.attach(pid, &module.file, &sites.of(lens), &mut links) {
+        if let Err(error) = self.linker.attach(pid, &module.file, &batches, &mut links) {
             links.into_iter().for_each(|link| self.closer.close(link));
             if self.tracked.get(pid).is_some() {
                 self.report(Report::Notice(format!(

@@ -6,17 +6,12 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// A Go library inside another program calls C only on that program's own stacks.
-pub fn is_go_program(module: &Module) -> bool {
-    module.elf.section(".go.buildinfo").is_some() && module.elf.is_program()
-}
-
 /// Why this process must be left without allocator probes, if it must.
 pub fn hazard(kernel: &Kernel, pid: u32, modules: &[Arc<Module>]) -> Option<String> {
     let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
-    let reason = if modules.iter().any(|module| is_go_program(module)) {
+    let reason = if modules.iter().any(|module| module.is_go_program) {
         "it is a Go program, and Go moves stacks, which return probes cannot survive".into()
     } else if kernel.return_probes_trip_seccomp() && !matches!(field("Seccomp:"), "0" | "") {
         format!(
