@@ -8,6 +8,7 @@ mod caller;
 mod error;
 mod kernel;
 mod lens;
+mod output;
 mod probes;
 mod process;
 mod recorder;
@@ -19,8 +20,9 @@ mod target;
 mod tracker;
 mod uprobes;
 
-pub use caller::{Caller, OutputFile};
+pub use caller::Caller;
 pub use error::Error;
+pub use output::OutputFile;
 pub use session::{Capture, Finished, Observer, Status};
 pub use target::{Selection, Target};
 

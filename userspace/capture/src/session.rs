@@ -43,6 +43,8 @@ pub struct Status {
 
 /// Told how a capture goes.
 pub trait Observer {
+    /// Every probe is in place in the processes that were there at the start.
+    fn ready(&mut self);
     fn status(&mut self, status: &Status);
     fn notice(&mut self, text: &str);
 }
@@ -123,7 +125,7 @@ impl Capture {
         let EventLoop { mut tracker, mut ring, signals, child, .. } = events;
         tracker.finish(&mut ring);
         tracker.outbox.fresh_notices.iter().for_each(|text| observer.notice(text));
-        let detaching = tracker.roster.into_uprobes().stop();
+        let detaching = tracker.roster.uprobes.stop();
         drop(tracker.outbox);
         let written = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         Ok(Finished { write_error: written.err(), detaching, runtime, signals, child })
@@ -159,7 +161,9 @@ impl EventLoop {
         let mappings = sys::watch(mappings)?;
         let mut checkpoint = Instant::now();
         let mut outlived = false;
+        let settled = self.tracker.roster.uprobes.when_settled();
         loop {
+            settled.try_iter().for_each(|()| observer.ready());
             let emptied = self.tracker.drain(&mut self.ring);
             self.logger.iter_mut().for_each(Logger::flush);
             if checkpoint <= Instant::now() {

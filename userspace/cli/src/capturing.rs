@@ -69,16 +69,18 @@ impl Capturing {
     pub fn capture(&self, target: Target, caller: &Caller, mode: Mode) -> Result<Option<ExitStatus>> {
         let capture = Capture::prepare(self.options()?)?;
         let mut recording =
-            caller.create(&self.output.clone().unwrap_or_else(|| default_path(target.name())), 0o600)?;
+            caller.create_recording(&self.output.clone().unwrap_or_else(|| default_path(target.name())))?;
         let beside = || {
             recording.reopen().map(|_| match recording.path().extension() {
                 Some(extension) if extension == "gpuprof" => recording.path().with_extension("svg"),
                 _ => recording.path().with_added_extension("svg"),
             })
         };
-        let mut graph =
-            self.flamegraph.clone().or_else(beside).map(|path| caller.create(&path, 0o666)).transpose()?;
-        if graph.as_ref().is_some_and(|graph| is_same_file(graph.path(), recording.path())) {
+        let graph = self.flamegraph.clone().or_else(beside);
+        // Only tried for now, so that no empty file is left if gpuprof is killed.
+        if let Some(graph) = &graph
+            && is_same_file(caller.create(graph, 0o666)?.path(), recording.path())
+        {
             return Err(values::usage_error("--output and --flamegraph name the same file"));
         }
 
@@ -92,9 +94,8 @@ impl Capturing {
                     "cannot write {path}: {error}; what was written still opens, so free some space and capture again"
                 ))
             }
-            None => self.present(&recording, graph.as_mut(), mode),
+            None => self.present(&recording, graph, caller, mode),
         };
-        drop(graph);
         let status = finished.wait();
         outcome.map(|()| status)
     }
@@ -120,18 +121,24 @@ impl Capturing {
         })
     }
 
-    fn present(&self, recording: &OutputFile, graph: Option<&mut OutputFile>, mode: Mode) -> Result<()> {
+    fn present(
+        &self,
+        recording: &OutputFile,
+        graph: Option<PathBuf>,
+        caller: &Caller,
+        mode: Mode,
+    ) -> Result<()> {
         let Some(file) = recording.reopen() else { return Ok(()) };
         let profile = Profile::read(BufReader::new(file), Scope::default())?;
         let view = View::new(&profile, ViewOptions::default());
         let mut written = vec![format!("Recording:   {}", recording.path().display())];
         if let Some(graph) = graph {
             let metric = self.metric.unwrap_or(profile.default_metric());
-            buffered(graph.begin()?, |output| flamegraph::write(&view, metric, &Default::default(), output))
-                .map_err(|error| {
-                    anyhow!("cannot write {}: {error}; the recording is whole", graph.path().display())
-                })?;
-            written.push(format!("Flame graph: {}", graph.path().display()));
+            buffered(caller.create(&graph, 0o666)?.begin()?, |output| {
+                flamegraph::write(&view, metric, &Default::default(), output)
+            })
+            .map_err(|error| anyhow!("cannot write {}: {error}; the recording is whole", graph.display()))?;
+            written.push(format!("Flame graph: {}", graph.display()));
         }
         if !self.quiet {
             let overview = view.overview(report::DEFAULT_ROWS);
@@ -178,7 +185,8 @@ impl Progress {
         };
         Self {
             quiet: flags.quiet,
-            greeting: (!flags.quiet).then(|| format!("gpuprof: profiling {} {end}", target.name())),
+            greeting: (!flags.quiet && mode == Mode::Attach)
+                .then(|| format!("gpuprof: profiling {} {end}", target.name())),
             is_live: !flags.quiet && mode == Mode::Attach && console::is_interactive(&io::stderr()),
             is_showing: false,
         }
@@ -192,8 +200,12 @@ impl Progress {
 }
 
 impl Observer for Progress {
+    fn ready(&mut self) {
+        self.clear();
+        self.greeting.iter().for_each(|greeting| console::say(greeting));
+    }
+
     fn status(&mut self, status: &Status) {
-        self.greeting.take().into_iter().for_each(|greeting| console::say(&greeting));
         if self.is_live {
             let counts = [
                 (status.processes as u64, "process"),

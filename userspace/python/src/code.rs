@@ -1,6 +1,6 @@
 //! A code object's names and lines, from the bytes of its objects.
 
-use crate::lines;
+use crate::line_at;
 use gpuprof_abi::python::{CodeFields, Layout, Memory};
 
 const MAX_TEXT: u64 = 4096;
@@ -35,10 +35,7 @@ impl Code {
 
     /// The line of the instruction this many bytes into the bytecode.
     pub fn line(&self, offset: i32) -> u32 {
-        let Ok(offset) = u64::try_from(offset) else { return self.first_line };
-        let line = i64::from(self.first_line) + lines::advance(self.minor, &self.line_table, offset);
-        // A module's first instruction is on line 0.
-        u32::try_from(line.max(1)).unwrap_or(0)
+        line_at(self.minor, &self.line_table, self.first_line, offset)
     }
 
     /// From 3.13, the interpreter puts a frame of its own making under a class's `__init__`.

@@ -10,6 +10,7 @@ mod qualified_names;
 mod runtime;
 
 pub use code::Code;
+pub use lines::line_at;
 pub use merge::{Merged, NativeFrame, NativeStack, PythonStack, merge};
 pub use qualified_names::QualifiedNames;
 pub use runtime::{Runtime, Unsupported, Version};

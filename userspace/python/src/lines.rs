@@ -2,13 +2,16 @@
 //!
 //! An instruction that the compiler gave no line counts towards the line before it.
 
-/// How many lines past the code object's first the instruction at `offset` is.
-pub fn advance(minor: u32, table: &[u8], offset: u64) -> i64 {
-    match minor {
+/// The line of the instruction `offset` bytes into the bytecode of Python 3.`minor`.
+pub fn line_at(minor: u32, table: &[u8], first_line: u32, offset: i32) -> u32 {
+    let Ok(offset) = u64::try_from(offset) else { return first_line };
+    let advance = match minor {
         ..=9 => by_starts(table, offset),
         10 => by_lengths(table, offset),
         _ => by_locations(table, offset),
-    }
+    };
+    // A module's first instruction is on line 0.
+    u32::try_from((i64::from(first_line) + advance).max(1)).unwrap_or(0)
 }
 
 /// `co_lnotab`: pairs of a step in the bytecode, and the step in lines that applies from there.

@@ -16,6 +16,11 @@ pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"GPUPROF\0";
 
+/// What every recording starts with. Alone, it is an empty recording.
+pub fn header() -> Vec<u8> {
+    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
+}
+
 /// Rises only for a change that an older reader would misread. New record kinds, and new fields at
 /// the end of a record, leave it alone.
 pub const FORMAT_VERSION: u32 = 1;

@@ -1,6 +1,6 @@
 //! Appending records, with each text, frame and stack stored once.
 
-use crate::{FORMAT_VERSION, Frame, FrameId, MAGIC, Record, Stack, StackId, Text, TextId, chunk};
+use crate::{Frame, FrameId, Record, Stack, StackId, Text, TextId, chunk};
 use rustc_hash::FxHashMap;
 use std::{
     io::{self, Write},
@@ -22,9 +22,9 @@ pub struct Writer<W> {
 }
 
 impl<W: Write> Writer<W> {
-    pub fn new(mut output: W) -> io::Result<Self> {
-        output.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
-        Ok(Self {
+    /// `output` must have been given the [`crate::header`].
+    pub fn new(output: W) -> Self {
+        Self {
             output,
             pending: Vec::new(),
             body: Vec::new(),
@@ -33,7 +33,7 @@ impl<W: Write> Writer<W> {
             stacks: FxHashMap::default(),
             stack_count: 0,
             failure: None,
-        })
+        }
     }
 
     /// A failure to write is reported by the next [`Self::flush`].

@@ -10,7 +10,10 @@ pub use kernel::KernelSymbols;
 
 use blazesym::{
     helper::ElfResolver,
-    symbolize::{CodeInfo, FindSymOpts, ResolvedSym, Symbolize},
+    symbolize::{
+        CodeInfo, FindSymOpts, Input, ResolvedSym, SrcLang, Symbolize, Symbolizer,
+        source::{self, Source},
+    },
 };
 use demangle::demangle;
 use gpuprof_elf::Elf;
@@ -35,7 +38,9 @@ pub struct Place {
 /// The names in one file.
 pub struct Symbols {
     /// The separate debug file's, if there is one, and then the file's own.
-    resolvers: Vec<ElfResolver>,
+    resolvers: Vec<(String, ElfResolver)>,
+    /// For reading symbol tables alone.
+    symbolizer: Symbolizer,
 }
 
 /// A corrupt file must cost only its own names, whatever the parser makes of it.
@@ -49,25 +54,31 @@ impl Symbols {
     pub fn open<'a>(files: impl IntoIterator<Item = &'a File>) -> Self {
         let open = |file: &File| {
             let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-            guarded(|| ElfResolver::open_with_debug_dirs(path, [""; 0]))
+            guarded(|| ElfResolver::open_with_debug_dirs(&path, [""; 0])).map(|resolver| (path, resolver))
         };
-        Self { resolvers: files.into_iter().filter_map(open).collect() }
+        let symbolizer = Symbolizer::builder().enable_auto_reload(false).enable_code_info(false).build();
+        Self { resolvers: files.into_iter().filter_map(open).collect(), symbolizer }
     }
 
     /// The functions at `address` in `elf`, outermost first; none if it cannot be named.
     /// `function_start` is where the unwind tables say that its function starts.
     pub fn find(&self, elf: &Elf, address: u64, function_start: Option<u64>) -> Vec<Function> {
-        // A symbol without a size is only the nearest label, which may be far behind.
+        // A symbol without a size is only the nearest label, which may be far behind. DWARF gives a
+        // function that is in several pieces neither a size nor an address.
         let is_credible = |symbol: &ResolvedSym| {
-            !symbol.name.is_empty()
-                && (symbol.size.is_some() || function_start.is_none_or(|at| at <= symbol.addr))
+            let is_near = symbol.addr == 0 || function_start.is_none_or(|start| start <= symbol.addr);
+            !symbol.name.is_empty() && (symbol.size.is_some() || is_near)
         };
-        let mut found = self.resolvers.iter().filter_map(|resolver| {
-            guarded(|| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok().filter(is_credible)
+        let mut found = self.resolvers.iter().filter_map(|(path, resolver)| {
+            let symbol = guarded(|| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok()?;
+            is_credible(&symbol).then_some((path, symbol))
         });
-        let Some(symbol) = found.next() else { return Vec::new() };
+        let Some((path, symbol)) = found.next() else { return Vec::new() };
+        // DWARF calls a C++ function that is local to its file by the last part of its name alone.
+        let is_bare = symbol.lang == SrcLang::Cpp && !symbol.name.starts_with("_Z");
+        let name = is_bare.then(|| self.linker_name(path, address)).flatten();
         let outer = Function {
-            name: demangle(public_name(elf, &symbol)),
+            name: demangle(name.as_deref().unwrap_or_else(|| public_name(elf, &symbol))),
             place: symbol.code_info.as_deref().and_then(place),
         };
         let inlined =
@@ -76,6 +87,12 @@ impl Symbols {
                 place: function.code_info.as_ref().and_then(place),
             });
         [outer].into_iter().chain(inlined).collect()
+    }
+
+    fn linker_name(&self, path: &str, address: u64) -> Option<String> {
+        let source = Source::Elf(source::Elf { debug_syms: false, ..source::Elf::new(path) });
+        let found = guarded(|| self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)))?;
+        found.into_sym().filter(|symbol| symbol.size.is_some()).map(|symbol| symbol.name.into_owned())
     }
 }
 

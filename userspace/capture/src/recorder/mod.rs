@@ -46,7 +46,7 @@ pub fn start(
 }
 
 fn record(output: File, embed_source: bool, batches: &Receiver<Vec<Message>>) -> io::Result<()> {
-    let mut writer = Writer::new(output)?;
+    let mut writer = Writer::new(output);
     let mut namer = Namer::new(embed_source);
     let mut stacks: FxHashMap<StackKey, (StackId, bool)> = FxHashMap::default();
     for message in batches.iter().flatten() {

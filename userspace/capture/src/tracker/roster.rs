@@ -26,7 +26,7 @@ pub struct Roster {
     pub(super) images: FxHashMap<u32, u32>,
     pub(super) feed: MappingFeed,
     pub(super) modules: Modules,
-    pub(super) uprobes: Uprobes,
+    pub uprobes: Uprobes,
     pub(super) interpreters: Table<u32, Interpreter>,
     pub(super) own_home: Arc<Home>,
     tracked: Table<u32, Tracked>,
@@ -72,10 +72,6 @@ impl Roster {
         self.processes.is_empty() && self.tracked.keys().next().is_none()
     }
 
-    pub fn into_uprobes(self) -> Uprobes {
-        self.uprobes
-    }
-
     pub(super) fn is_current(&self, pid: u32, image: u32) -> bool {
         self.tracked.get(pid).is_some_and(|tracked| tracked.image == image)
     }
@@ -92,7 +88,7 @@ impl Roster {
         self.enlist(pid);
         let modules = files.iter().filter_map(|path| self.modules.for_path(&self.own_home, path));
         self.uprobes.probe(pid, None, modules.collect());
-        self.uprobes.settle();
+        let _ = self.uprobes.when_settled().recv();
     }
 
     /// Starts profiling running processes and, if asked, their descendants.

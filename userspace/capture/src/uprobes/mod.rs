@@ -90,11 +90,11 @@ impl Uprobes {
         let _ = self.requests.send(Request::Remove { pid });
     }
 
-    /// Waits until all that has been asked for is done.
-    pub fn settle(&self) {
+    /// Receives once all that has been asked for so far is done.
+    pub fn when_settled(&self) -> Receiver<()> {
         let (sender, done) = mpsc::channel();
         let _ = self.requests.send(Request::Reply(sender));
-        let _ = done.recv();
+        done
     }
 
     /// Starts removing every probe. The thread ends once they are gone.
