@@ -11,6 +11,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 pub struct Overview {
     pub host: String,
     pub kernel: String,
+    pub started_unix_us: Micros,
     pub duration_us: Micros,
     /// Whether gpuprof started the target. If not, what it allocated earlier is not known.
     pub launched: bool,
@@ -47,6 +48,7 @@ pub struct Cpu {
     /// Spent in gpuprof's probes, and left out of every other figure.
     pub probe_us: Micros,
     pub frequency: u32,
+    pub first_sample_us: Option<Micros>,
     pub quality: Quality,
     pub own_lines: Vec<Row<Sums>>,
     pub own_functions: Vec<Row<Sums>>,
@@ -128,6 +130,7 @@ impl View<'_> {
         Overview {
             host: profile.start.host.clone(),
             kernel: profile.start.kernel.clone(),
+            started_unix_us: profile.start.unix_time,
             duration_us: profile
                 .duration
                 .min(profile.scope.to.unwrap_or(Micros::MAX))
@@ -204,6 +207,7 @@ impl View<'_> {
             total_us: self.total(Metric::Cpu),
             kernel_us: kernel.fold(0, |sum, cost| sum.saturating_add(cost.value)),
             probe_us: self.total(Metric::Probes),
+            first_sample_us: self.profile.first_sample,
             frequency: self.profile.start.frequency,
             quality: self.profile.quality(Lens::Cpu),
             own_lines: top(Grouping::OwnLine),

@@ -33,6 +33,7 @@ pub struct Profile {
     pub start: Start,
     pub scope: Scope,
     pub duration: Micros,
+    pub first_sample: Option<Micros>,
     pub damage: Option<Damage>,
     pub losses: Losses,
     pub notices: Vec<String>,
@@ -103,6 +104,7 @@ impl Profile {
     }
 
     fn add_sample(&mut self, sample: &Sample) {
+        self.first_sample.get_or_insert(sample.at.time);
         if sample.mode != Mode::Probe {
             *self.events.entry((Lens::Cpu, sample.at.stack)).or_default() += 1;
         }

@@ -8,6 +8,7 @@ mod record;
 mod tables;
 mod writer;
 
+pub use chunk::pack as pack_chunk;
 pub use ids::*;
 pub use reader::{Damage, Error, Reader};
 pub use record::*;

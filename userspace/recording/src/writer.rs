@@ -98,6 +98,10 @@ impl<W: Write> Writer<W> {
         self.pending.clear();
     }
 
+    pub fn finish(mut self) -> io::Result<W> {
+        self.flush().map(|()| self.output)
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         self.end_chunk();
         self.failure.as_ref().map_or(Ok(()), |error| Err(io::Error::new(error.kind(), error.to_string())))

@@ -32,13 +32,12 @@ impl Home {
         let root = rustix::fs::open(format!("/proc/{tid}/root"), LOCATE_ONLY, Mode::empty()).ok()?;
         let shared = inherited.and_then(|home| home.root.clone()).filter(|old| place(old) == place(&root));
         let status = procfs::process::Process::new(tid as i32).ok()?.status().ok()?;
-        let groups = status.groups.iter().map(|&group| group as u32).collect();
         let mut options = command.iter().skip(1).take_while(|word| word.starts_with('-'));
         Some(Self {
             root: Some(shared.unwrap_or(Arc::new(root))),
             root_path: fs::read_link(format!("/proc/{tid}/root")).ok()?,
             directory: fs::read_link(format!("/proc/{tid}/cwd")).ok()?,
-            user: Some(Credentials { uid: status.fuid, gid: status.fgid, groups }),
+            user: Some(Credentials { uid: status.fuid, gid: status.fgid, groups: status.groups }),
             runs_inline_code: options.any(|word| !word.starts_with("--") && word.ends_with('c')),
         })
     }

@@ -1,0 +1,109 @@
+//! A recording with exactly the events that a test wants.
+
+use gpuprof_recording::*;
+
+pub struct Builder {
+    pub writer: Writer<Vec<u8>>,
+    /// Each event takes a millisecond.
+    pub time: Micros,
+    processes: u32,
+    threads: u32,
+    blocks: u64,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::with_lenses(&Lens::ALL)
+    }
+}
+
+impl Builder {
+    pub fn with_lenses(lenses: &[Lens]) -> Self {
+        let mut writer = Writer::new(header());
+        writer.write(Start {
+            lenses: lenses.iter().map(Lens::to_string).collect(),
+            frequency: 100,
+            ..Start::default()
+        });
+        writer.write(Allocator { pool: Pool::Heap, name: "malloc".into() });
+        Self { writer, time: 0, processes: 0, threads: 0, blocks: 0 }
+    }
+
+    /// Returns the process and its first thread.
+    pub fn process(&mut self, pid: u32, name: &str) -> (ProcessId, ThreadId) {
+        let process = ProcessId(self.processes);
+        self.processes += 1;
+        self.writer.write(Process { time: self.time, pid, origin: Origin::Found });
+        let python = Some("3.12".into());
+        self.writer.write(Identity {
+            process,
+            name: name.into(),
+            command: vec![name.into()],
+            python,
+            ..Identity::default()
+        });
+        (process, self.thread(process, pid, name))
+    }
+
+    pub fn thread(&mut self, process: ProcessId, tid: u32, name: &str) -> ThreadId {
+        self.writer.write(Thread { process, tid, name: name.into() });
+        self.threads += 1;
+        ThreadId(self.threads - 1)
+    }
+
+    /// Frames are `name@path`, root first. A path with `.py` is Python's, and one under `/home` is the user's own.
+    pub fn stack(&mut self, frames: &[&str]) -> StackId {
+        let mut ids = Vec::new();
+        for (name, path) in frames.iter().map(|frame| frame.rsplit_once('@').unwrap()) {
+            let (name, place, none) = (self.writer.text(name), self.writer.text(path), TextId::EMPTY);
+            let (kind, file, line, library) = match path {
+                _ if path.contains(".py") => (FrameKind::Python, place, 1, none),
+                "python3" => (FrameKind::Interpreter, none, 0, place),
+                _ => (FrameKind::Native, none, 0, place),
+            };
+            let own = path.starts_with("/home");
+            ids.push(self.writer.frame(Frame {
+                kind,
+                name,
+                file,
+                line,
+                library,
+                inlined: false,
+                own,
+                searched: false,
+            }));
+        }
+        self.writer.stack(ids)
+    }
+
+    pub fn moment(&mut self, thread: ThreadId, frames: &[&str]) -> Moment {
+        self.time += 1000;
+        Moment { time: self.time, thread, stack: self.stack(frames) }
+    }
+
+    pub fn sample(&mut self, thread: ThreadId, frames: &[&str], weight: Micros) {
+        let at = self.moment(thread, frames);
+        self.writer.write(Sample { at, weight, mode: Mode::User });
+    }
+
+    pub fn allocate(&mut self, thread: ThreadId, frames: &[&str], size: u64) -> BlockId {
+        self.blocks += 1;
+        let (at, block) = (self.moment(thread, frames), BlockId(self.blocks));
+        self.writer.write(Allocation { at, allocator: AllocatorId(0), size, weight: size.max(1), block });
+        block
+    }
+
+    pub fn free(&mut self, block: BlockId) {
+        self.time += 1000;
+        self.writer.write(Free { time: self.time, block });
+    }
+
+    pub fn end(&mut self, process: ProcessId, ending: Ending) {
+        self.writer.write(ProcessEnd { time: self.time, process, ending });
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.writer.write(End { time: self.time });
+        self.writer.finish().unwrap()
+    }
+}

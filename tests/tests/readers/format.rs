@@ -1,0 +1,78 @@
+use gpuprof_analysis::{Metric, Profile, Scope, View};
+use gpuprof_recording::*;
+use gpuprof_tests::*;
+use proptest::prelude::*;
+
+/// Ten chunks of one sample each.
+fn chunked() -> Vec<u8> {
+    let mut builder = Builder::default();
+    let (_, thread) = builder.process(1, "job");
+    for step in 0..10 {
+        builder.sample(thread, &["main@/home/a.py", &format!("step{step}@libx.so")], 1);
+        builder.allocate(thread, &["main@/home/a.py"], 100);
+        builder.writer.flush().unwrap();
+    }
+    builder.finish()
+}
+
+fn samples(bytes: &[u8]) -> (usize, Option<Damage>) {
+    let profile = Profile::read(bytes, Scope::default()).unwrap();
+    (profile.costs(Metric::Cpu).len(), profile.damage)
+}
+
+#[test]
+fn a_file_cut_at_any_byte_opens_up_to_its_last_whole_chunk() {
+    let bytes = chunked();
+    let read: Vec<_> = (1..bytes.len()).map(|length| samples(&bytes[..length])).collect();
+    assert!(read.iter().all(|&(_, damage)| damage == Some(Damage::Cut)));
+    let mut counts: Vec<_> = read.iter().map(|&(count, _)| count).collect();
+    counts.dedup();
+    assert_eq!(counts, (0..=10).collect::<Vec<_>>());
+    assert_eq!(samples(&bytes), (10, None));
+}
+
+#[test]
+fn any_changed_bit_is_noticed() {
+    let mut bytes = chunked();
+    for at in header().len()..bytes.len() {
+        bytes[at] ^= 1 << (at % 8);
+        assert!(samples(&bytes).1.is_some(), "byte {at}");
+        bytes[at] ^= 1 << (at % 8);
+    }
+}
+
+fn with_chunk(first: Builder, content: &[u8]) -> Vec<u8> {
+    [first.writer.finish().unwrap(), pack_chunk(content).unwrap()].concat()
+}
+
+#[test]
+fn later_record_kinds_and_later_fields_are_passed_over() {
+    let unknown_kind = [120, 3, 1, 2, 3];
+    let end_with_more_fields = [5, 3, 42, 9, 9];
+    let bytes = with_chunk(Builder::default(), &[unknown_kind, end_with_more_fields].concat());
+    let profile = Profile::read(&bytes[..], Scope::default()).unwrap();
+    assert_eq!((profile.duration, profile.damage), (42, None));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, ..crate::property_settings() })]
+
+    /// Checksums do not stop a file that was made to be wrong.
+    #[test]
+    fn nonsense_in_whole_chunks_never_panics(
+        records in prop::collection::vec((0u8..45, prop::collection::vec(prop_oneof![8 => 0u8..3, 1 => any::<u8>()], 0..24)), 0..6)
+    ) {
+        let mut builder = Builder::default();
+        let (_, thread) = builder.process(1, "job");
+        builder.sample(thread, &["main@/home/a.py", "f@libx.so"], u64::MAX);
+        builder.allocate(thread, &["main@/home/a.py"], u64::MAX);
+        let content: Vec<_> = records.iter().flat_map(|(kind, body)| [&[*kind, body.len() as u8][..], body].concat()).collect();
+        let profile = Profile::read(&with_chunk(builder, &content)[..], Scope::default()).unwrap();
+        let view = View::new(&profile, Default::default());
+        gpuprof_report::overview::write(&view, &view.overview(5), 5, &mut gpuprof_report::Terminal::new(80, false));
+        for metric in Metric::all() {
+            gpuprof_report::folded::write(&view, metric, &mut Vec::new()).unwrap();
+        }
+        prop_assert_eq!(view.total(Metric::Cpu), u64::MAX);
+    }
+}

@@ -1,0 +1,54 @@
+//! What profiling costs: the target's slowdown, and gpuprof's own latency and memory.
+
+mod latency;
+mod processes;
+mod slowdown;
+
+use crate::{as_root, build_gpuprof, is_root, setup};
+use anyhow::Result;
+use std::path::PathBuf;
+use xshell::Shell;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How many times each setting is run
+    #[arg(long, default_value_t = 15)]
+    rounds: usize,
+    /// Only these workloads
+    #[arg(long, value_delimiter = ',', default_value = "train,science,interpreter")]
+    workloads: Vec<String>,
+    /// The settings to compare, each a value for --lenses
+    #[arg(long, num_args = 1.., default_values = ["cpu", "cpu,heap"])]
+    lenses: Vec<String>,
+    /// Measure this binary instead of building one
+    #[arg(long)]
+    gpuprof: Option<PathBuf>,
+}
+
+pub struct Tools {
+    gpuprof: PathBuf,
+    python: PathBuf,
+    scratch: tempfile::TempDir,
+}
+
+pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    let python = setup::workloads(shell)?.join("bin/python");
+    let gpuprof = options.gpuprof.clone().map_or_else(|| build_gpuprof(shell), Ok)?;
+    if !is_root() {
+        let again = as_root(shell, "env").arg(format!("GPUPROF_DEV_CACHE={}", setup::cache().display()));
+        let again = again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1));
+        return Ok(if options.gpuprof.is_none() { again.arg("--gpuprof").arg(gpuprof) } else { again }.run()?);
+    }
+    let tools = Tools { gpuprof, python, scratch: tempfile::tempdir()? };
+    slowdown::measure(&tools, options)?;
+    if options.workloads.iter().any(|name| name == "train") {
+        latency::measure(&tools)?;
+    }
+    Ok(())
+}
+
+/// The lower quartile, the median and the upper quartile.
+fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
+    values.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| values[((values.len() - 1) * quarter + 2) / 4])
+}

@@ -1,0 +1,103 @@
+//! A workload that runs on request, and a gpuprof attached to it.
+
+use super::Tools;
+use crate::repository;
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal};
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::PathBuf,
+    process::{Child, ChildStderr, ChildStdout, Command, Stdio},
+    time::Duration,
+};
+
+pub struct Workload {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Workload {
+    /// Returns once it is warm.
+    pub fn start(tools: &Tools, name: &str) -> Result<Self> {
+        // Each takes a second or two.
+        let size = match name {
+            "train" => "6",
+            "science" => "25",
+            "interpreter" => "8",
+            _ => bail!("the workloads are train, science and interpreter"),
+        };
+        let mut command = Command::new(&tools.python);
+        command.current_dir(repository().join("benchmarks")).args([
+            "driver.py",
+            &format!("workloads/{name}.py"),
+            size,
+        ]);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut workload = Self { output: BufReader::new(child.stdout.take().context("a pipe")?), child };
+        workload.run()?;
+        Ok(workload)
+    }
+
+    pub fn request(&mut self, runs: usize) -> Result<()> {
+        Ok(self.child.stdin.as_mut().context("a pipe")?.write_all("\n".repeat(runs).as_bytes())?)
+    }
+
+    /// The seconds that it reports.
+    pub fn run(&mut self) -> Result<f64> {
+        self.request(1)?;
+        let mut line = String::new();
+        self.output.read_line(&mut line)?;
+        Ok(line.trim().strip_prefix("seconds ").context("the workload failed")?.parse()?)
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+pub struct Attached {
+    child: Child,
+    _messages: BufReader<ChildStderr>,
+    recording: PathBuf,
+}
+
+impl Attached {
+    /// Returns once every probe is in place.
+    pub fn start(tools: &Tools, workload: &Workload, flags: &[&str]) -> Result<Self> {
+        let recording = tools.scratch.path().join("bench.gpuprof");
+        let mut command = Command::new(&tools.gpuprof);
+        command.args(["attach", "--pid", &workload.child.id().to_string(), "-o"]).arg(&recording).args(flags);
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        let mut messages = BufReader::new(child.stderr.take().context("a pipe")?);
+        let mut said = String::new();
+        while !said.contains("profiling") {
+            ensure!(messages.read_line(&mut said)? > 0, "{said}");
+        }
+        Ok(Self { child, _messages: messages, recording })
+    }
+
+    /// Presses Ctrl-C, and waits. Returns gpuprof's peak resident memory, in MiB.
+    pub fn stop(&mut self) -> Result<f64> {
+        rustix::process::kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        let mut peak = 0.0;
+        loop {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+            let kib = status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
+            peak = kib.unwrap_or(0.0f64).max(peak);
+            if let Some(status) = self.child.try_wait()? {
+                ensure!(status.success(), "gpuprof ended with {status}");
+                return Ok(peak / 1024.0);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    pub fn report(&self, tools: &Tools) -> Result<serde_json::Value> {
+        let output = Command::new(&tools.gpuprof).args(["report", "--json"]).arg(&self.recording).output()?;
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+}

@@ -1,0 +1,49 @@
+//! The target's slowdown. Each profiled run is compared with the unprofiled runs just before and after it.
+
+use super::{
+    Options, Tools,
+    processes::{Attached, Workload},
+    quartiles,
+};
+use anyhow::Result;
+
+const CONTROL: &str = "(unprofiled)";
+
+fn target(workload: &str, lenses: &str) -> Option<f64> {
+    match (workload, lenses) {
+        (_, "cpu") => Some(1.02),
+        ("train", "cpu,heap") => Some(1.5),
+        _ => None,
+    }
+}
+
+pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
+    println!("{:<12} {:<14} {:>8}  {:<13} target", "workload", "lenses", "slowdown", "quartiles");
+    let settings: Vec<_> = [CONTROL].into_iter().chain(options.lenses.iter().map(String::as_str)).collect();
+    for name in &options.workloads {
+        let mut workload = Workload::start(tools, name)?;
+        let mut ratios = vec![Vec::new(); settings.len()];
+        let mut before = workload.run()?;
+        for _ in 0..options.rounds.max(1) {
+            for (&lenses, ratios) in settings.iter().zip(&mut ratios) {
+                let attached = (lenses != CONTROL)
+                    .then(|| Attached::start(tools, &workload, &["--lenses", lenses]))
+                    .transpose()?;
+                let seconds = workload.run()?;
+                attached.map(|mut attached| attached.stop()).transpose()?;
+                let after = workload.run()?;
+                ratios.push(2.0 * seconds / (std::mem::replace(&mut before, after) + after));
+            }
+        }
+        for (lenses, ratios) in settings.iter().zip(ratios) {
+            let [low, median, high] = quartiles(ratios);
+            let verdict = target(name, lenses)
+                .map(|most| format!("{most:.2}x: {}", if median <= most { "met" } else { "MISSED" }));
+            println!(
+                "{name:<12} {lenses:<14} {median:>7.3}x  {low:.3}-{high:.3}   {}",
+                verdict.unwrap_or_default()
+            );
+        }
+    }
+    Ok(())
+}
