@@ -83,7 +83,7 @@ impl Builder {
 
     pub fn sample(&mut self, thread: ThreadId, frames: &[&str], weight: Micros) {
         let at = self.moment(thread, frames);
-        self.writer.write(Sample { at, weight, mode: Mode::User });
+        self.writer.write(Sample { at, weight, mode: Mode::User, holds_gil: false });
     }
 
     pub fn allocate(&mut self, thread: ThreadId, frames: &[&str], size: u64) -> BlockId {

@@ -21,6 +21,12 @@ NOINLINE void *new_thread(void *unused) {
     return unused;
 }
 
+NOINLINE void *orphan(void *unused) {
+    ready();
+    burn(1);
+    return unused;
+}
+
 NOINLINE void read_zeros(void) {
     static char buffer[1 << 20];
     int zeros = open("/dev/zero", O_RDONLY);
@@ -38,6 +44,10 @@ int main(int count, char **words) {
         pthread_barrier_wait(&attached);
         pthread_join(thread, NULL);
         pthread_create(&thread, NULL, new_thread, NULL);
+        pthread_exit(NULL);
+    }
+    if (!strcmp(mode, "orphan")) {
+        pthread_create(&thread, NULL, orphan, NULL);
         pthread_exit(NULL);
     }
     ready();

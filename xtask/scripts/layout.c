@@ -21,6 +21,17 @@
 
 static void thread_and_frame(void) {
     PUT(thread_id, offsetof(PyThreadState, thread_id));
+#if MINOR >= 12
+    PyThreadState thread = {0};
+    unsigned status;
+    thread._status.active = 1;
+    memcpy(&status, &thread._status, sizeof status);
+    PUT(thread_status, offsetof(PyThreadState, _status));
+    PUT(thread_active, status);
+#else
+    PUT(thread_status, ABSENT);
+    PUT(thread_active, 0);
+#endif
 #if MINOR <= 10
     PUT(thread_frame, offsetof(PyThreadState, frame));
     PUT(cframe_frame, ABSENT);
@@ -95,6 +106,7 @@ static void published(void) {
 #if MINOR >= 13
 #define AT(field) offsetof(_Py_DebugOffsets, field)
     printf("\"object_type\": %zu", AT(pyobject.ob_type));
+    PUT(thread_status, AT(thread_state.status));
     PUT(thread_id, AT(thread_state.thread_id));
     PUT(thread_frame, AT(thread_state.current_frame));
     PUT(frame_back, AT(interpreter_frame.previous));

@@ -19,6 +19,9 @@ numbered! {
         Allocation,
         FailedAllocation,
         Free,
+        WaitStart,
+        WaitEnd,
+        FirstCall,
     }
 }
 
@@ -39,6 +42,7 @@ shared! {
     /// | `Sample` | 1 if in the kernel |
     /// | `Allocation` | the function, size, weight, block (0 if its free cannot be seen) |
     /// | `FailedAllocation` | the function, size, error code |
+    /// | `FirstCall` | the code object's id |
     pub struct Event {
         pub header: Header,
         pub time: u64,

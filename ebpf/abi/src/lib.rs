@@ -38,3 +38,4 @@ pub mod event;
 pub mod python;
 pub mod settings;
 pub mod stack;
+pub mod wait;

@@ -26,6 +26,9 @@ shared! {
         pub minor: u32,
         pub object_type: u32,
         pub thread_id: u32,
+        /// From 3.12, a word of flags, and the one that is set while the thread has the GIL.
+        pub thread_status: u32,
+        pub thread_active: u32,
         /// The innermost frame; or, where `cframe_frame` is present, the struct that points at it.
         pub thread_frame: u32,
         pub cframe_frame: u32,
@@ -57,6 +60,8 @@ shared! {
     pub struct Interpreter {
         /// The address of `PyCode_Type`.
         pub code_type: u64,
+        /// Before 3.12, the address of the pointer to the GIL holder's thread state; otherwise 0.
+        pub gil_holder: u64,
         /// Where this libc keeps thread-specific values: see [`crate::arch`].
         pub thread_values: u32,
         pub reserved: u32,
@@ -79,6 +84,13 @@ shared! {
         pub file: u64,
         pub line_table: u64,
         pub first_line: u64,
+    }
+
+    /// What the `calls` lens counts by.
+    pub struct CallKey {
+        pub code: u64,
+        pub image: u32,
+        pub tid: u32,
     }
 
     /// A walk in progress, from the innermost frame outwards.
@@ -114,6 +126,17 @@ pub fn thread_value(
     // glibc has blocks of 32 pairs: a sequence number and the value.
     let block = memory.field(thread_pointer, interpreter.thread_values + 8 * (index / 32))?;
     memory.field(block, 16 * (index % 32) + 8)
+}
+
+impl Interpreter {
+    #[inline(always)]
+    pub fn holds_gil(&self, memory: &impl Memory, thread_state: u64) -> bool {
+        if self.layout.thread_status == ABSENT {
+            return memory.word(self.gil_holder) == Some(thread_state);
+        }
+        narrow(memory, thread_state, self.layout.thread_status)
+            .is_some_and(|flags| flags as u32 & self.layout.thread_active != 0)
+    }
 }
 
 impl Layout {

@@ -22,7 +22,10 @@ shared! {
     /// Offsets into the running kernel's structs, from its BTF.
     pub struct KernelOffsets {
         pub task_pid: u32,
-        pub task_tgid: u32,
+        pub task_name: u32,
+        pub task_flags: u32,
+        pub task_state: u32,
+        pub task_on_cpu: u32,
         pub task_leader: u32,
         pub task_thread_pid: u32,
         pub task_mm: u32,
@@ -40,7 +43,6 @@ shared! {
         pub return_stack: u32,
         pub return_address: u32,
         pub return_next: u32,
-        pub reserved: u32,
     }
 
     /// A process that is being profiled, keyed by its pid.
@@ -78,5 +80,8 @@ numbered! {
         LostProcesses,
         /// Allocator calls by a thread or process for which a map had no room.
         UncountedCalls,
+        LostWaits,
+        /// Entries to the eval loop.
+        LostCalls,
     }
 }

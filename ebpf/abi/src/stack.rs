@@ -10,6 +10,8 @@ pub const PAGE: usize = 4096;
 pub const BLOCK: usize = 512;
 /// The most of a native stack that is copied: 1 MiB.
 pub const MAX_STACK_PAGES: u64 = 256;
+/// How much is copied of a stack whose top is unknown, such as a coroutine's or a signal handler's.
+pub const UNKNOWN_STACK: u64 = 64 << 10;
 pub const MAX_KERNEL_FRAMES: usize = 63;
 pub const FRAMES_PER_RECORD: usize = 32;
 pub const MAX_PYTHON_FRAMES: usize = 2048;
@@ -50,7 +52,8 @@ shared! {
         pub header: Header,
         pub len: u32,
         /// Nonzero if these end at the thread's outermost frame.
-        pub complete: u32,
+        pub complete: u16,
+        pub holds_gil: u16,
         /// See [`crate::python::Walk::anchor`].
         pub anchor: u64,
         pub frames: [Frame; FRAMES_PER_RECORD],

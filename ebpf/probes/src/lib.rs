@@ -10,6 +10,7 @@
 #![allow(internal_features)]
 
 mod allocation;
+mod calls;
 mod cpu;
 mod lifecycle;
 mod memory;
@@ -18,6 +19,7 @@ mod python;
 mod settings;
 mod stack;
 mod task;
+mod wait;
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]

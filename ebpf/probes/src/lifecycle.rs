@@ -7,6 +7,7 @@ use crate::{
     python::INTERPRETERS,
     settings::{count, setting},
     task::{PROCESSES, Task, known, profiled, thread_key},
+    wait::WAITS,
 };
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use aya_log_ebpf::debug;
@@ -55,6 +56,7 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
     // A thread that execs takes over the first thread's id.
     let old_thread = context.arg::<u64>(1) as u32;
     let _ = THREADS.remove(old_thread);
+    let _ = WAITS.remove(old_thread);
     let _ = INTERPRETERS.remove(old.image);
     let Some(image) = start_image(who.pid) else { return 0 };
     who.image = image;
@@ -67,6 +69,7 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
 pub fn process_exit(context: RawTracePointContext) -> u32 {
     let Some((who, _)) = known() else { return 0 };
     let _ = THREADS.remove(thread_key());
+    let _ = WAITS.remove(thread_key());
     let task = Task::current();
     let signal: u64 = task.field(setting!(offsets.task_signal));
     // The first thread may exit long before the rest. Two last threads may both see none left.

@@ -37,8 +37,9 @@ pub extern "C" fn send_python_stack(stack: u32, image: u32) -> u32 {
         return 0;
     }
     let Some(mut walk) = Walk::start(&interpreter.layout, &User, thread_state) else { return 0 };
+    let holds_gil = u32::from(interpreter.holds_gil(&User, thread_state));
     for _ in 0..MAX_PYTHON_FRAMES / FRAMES_PER_RECORD {
-        if send_python_frames(stack, interpreter, &raw mut walk) == 0 {
+        if send_python_frames(stack, interpreter, &raw mut walk, holds_gil) == 0 {
             break;
         }
     }
@@ -77,7 +78,12 @@ pub extern "C" fn try_thread_value(interpreter: *const Interpreter, thread_point
 /// Sends one record of frames, and returns 1 if more follow.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn send_python_frames(stack: u32, interpreter: *const Interpreter, walk: *mut Walk) -> u32 {
+pub extern "C" fn send_python_frames(
+    stack: u32,
+    interpreter: *const Interpreter,
+    walk: *mut Walk,
+    holds_gil: u32,
+) -> u32 {
     let Some(walk) = (unsafe { walk.as_mut() }) else { return 0 };
     let mut more = false;
     send(Kind::PythonFrames, stack, |record: &mut PythonFrames| {
@@ -95,7 +101,8 @@ pub extern "C" fn send_python_frames(stack: u32, interpreter: *const Interpreter
         }
         record.len = len;
         record.anchor = walk.anchor;
-        record.complete = u32::from(!failed && walk.next == 0);
+        record.holds_gil = holds_gil as u16;
+        record.complete = u16::from(!failed && walk.next == 0);
         more = !failed && walk.next != 0;
         true
     });

@@ -14,13 +14,17 @@ use gpuprof_abi::{
     arch::{RED_ZONE, Registers},
     event::Kind,
     settings::Counter,
-    stack::{Context, KernelStack, MAX_STACK_PAGES, PAGE, PendingReturn},
+    stack::{Context, KernelStack, MAX_STACK_PAGES, PAGE, PendingReturn, UNKNOWN_STACK},
 };
 
 /// A stack's top is believed only if it is this close above the stack pointer.
 const PLAUSIBLE_STACK: u64 = 1 << 28;
-/// How much is copied of a stack whose top is unknown, such as a coroutine's or a signal handler's.
-const UNKNOWN_STACK: u64 = 64 << 10;
+
+/// Stacks are numbered from 3. A wait that was chosen for a stack, and got none, carries 1.
+#[inline(always)]
+pub fn next_stack() -> u32 {
+    ((count(Counter::NextStack) as u32) << 1 | 1).max(3)
+}
 
 /// Returns the number that the stack's event must carry, or 0 if the ring buffer has no room.
 #[unsafe(no_mangle)]
@@ -29,7 +33,7 @@ pub extern "C" fn send_stack(image: u32) -> u32 {
     if !room_for_stacks() {
         return 0;
     }
-    let stack = (count(Counter::NextStack) as u32) << 1 | 1;
+    let stack = next_stack();
     let (mut pointer, mut top) = (0, 0);
     let sent = send(Kind::Context, stack, |context: &mut Context| {
         let size = size_of::<Registers>() as u32;

@@ -1,6 +1,6 @@
 //! How frames and processes are written.
 
-use crate::{Entry, View};
+use crate::{Entry, View, describe_wait};
 use gpuprof_recording::{FrameId, FrameKind, ProcessId};
 
 /// What a flame graph's colours stand for.
@@ -11,6 +11,7 @@ pub enum Category {
     Native,
     Cuda,
     Kernel,
+    Waiting,
     /// Processes, threads, and words on what is missing.
     Other,
 }
@@ -88,6 +89,7 @@ impl View<'_> {
             Entry::Frame(id) => &tables[id],
             Entry::Process(process) => return self.process_label(process),
             Entry::Thread(thread) => return format!("[thread {}]", tables[thread].name),
+            Entry::Waiting(reason) => return format!("[{}]", describe_wait(reason)),
             Entry::Placeholder(text) => return text.into(),
         };
         let name = if short { without_templates(&tables[frame.name]) } else { tables[frame.name].into() };
@@ -101,7 +103,11 @@ impl View<'_> {
     }
 
     pub fn category(&self, entry: Entry) -> Category {
-        let Entry::Frame(id) = entry else { return Category::Other };
+        let id = match entry {
+            Entry::Frame(id) => id,
+            Entry::Waiting(_) => return Category::Waiting,
+            Entry::Process(_) | Entry::Thread(_) | Entry::Placeholder(_) => return Category::Other,
+        };
         match self.profile.tables[id].kind {
             FrameKind::Marker => Category::Other,
             FrameKind::Kernel => Category::Kernel,

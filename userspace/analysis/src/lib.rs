@@ -1,6 +1,7 @@
 //! In: a recording. Out: answers. One streaming pass makes a [`Profile`], whose size follows the
 //! distinct stacks and live blocks, not the events. A [`View`] of it decides which frames show.
 
+pub mod dump;
 mod grouping;
 mod labels;
 mod memory;
@@ -9,6 +10,7 @@ pub mod overview;
 mod plumbing;
 mod profile;
 mod scope;
+mod time;
 mod view;
 
 pub use grouping::{Group, Grouping};
@@ -16,4 +18,5 @@ pub use labels::{Category, file_name, without_templates};
 pub use metric::{Measure, Metric, Unit};
 pub use profile::{Cost, Profile, Quality};
 pub use scope::{NoMatch, Scope};
+pub use time::{Activity, State, describe as describe_wait};
 pub use view::{Entry, Frames, View, ViewOptions};

@@ -103,7 +103,7 @@ impl Books {
                 Measure::Peak => site.held,
                 Measure::Live => site.held.saturating_add(site.left),
             };
-            Cost { thread: site.thread, stack: site.stack, value }
+            Cost { thread: site.thread, stack: site.stack, waiting: None, value }
         })
     }
 }

@@ -6,6 +6,12 @@ use std::{fmt, str::FromStr};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Metric {
     Cpu,
+    /// On the CPU and off it.
+    Wall,
+    /// Waiting for the GIL.
+    Gil,
+    GilHeld,
+    Calls,
     Memory(Pool, Measure),
     /// Time in gpuprof's own probes, which `Cpu` leaves out.
     Probes,
@@ -47,13 +53,16 @@ impl Metric {
     pub fn all() -> impl Iterator<Item = Self> {
         let memory =
             Pool::ALL.into_iter().flat_map(|pool| Measure::ALL.map(|measure| Self::Memory(pool, measure)));
-        [Self::Cpu].into_iter().chain(memory).chain([Self::Probes])
+        [Self::Cpu, Self::Wall, Self::Gil, Self::GilHeld, Self::Calls]
+            .into_iter()
+            .chain(memory)
+            .chain([Self::Probes])
     }
 
     pub fn unit(self) -> Unit {
         match self {
-            Self::Cpu | Self::Probes => Unit::Microseconds,
-            Self::Memory(_, Measure::Count) => Unit::Count,
+            Self::Cpu | Self::Wall | Self::Gil | Self::GilHeld | Self::Probes => Unit::Microseconds,
+            Self::Calls | Self::Memory(_, Measure::Count) => Unit::Count,
             Self::Memory(..) => Unit::Bytes,
         }
     }
@@ -61,6 +70,9 @@ impl Metric {
     pub fn lens(self) -> Lens {
         match self {
             Self::Cpu | Self::Probes => Lens::Cpu,
+            Self::Wall => Lens::Wall,
+            Self::Gil | Self::GilHeld => Lens::Gil,
+            Self::Calls => Lens::Calls,
             Self::Memory(pool, _) => pool.lens(),
         }
     }
@@ -70,6 +82,7 @@ impl fmt::Display for Metric {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Memory(pool, measure) => write!(out, "{}-{}", pool.name(), measure.name()),
+            Self::GilHeld => out.write_str("gil-held"),
             Self::Probes => out.write_str("probes"),
             _ => out.write_str(self.lens().name()),
         }

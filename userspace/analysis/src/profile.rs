@@ -1,6 +1,6 @@
 //! The one pass over a recording.
 
-use crate::{Measure, Metric, Scope, memory::Books};
+use crate::{Activity, Measure, Metric, Scope, Unit, memory::Books, time::Times};
 use gpuprof_recording::*;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, io::Read};
@@ -10,6 +10,8 @@ use std::{collections::BTreeMap, io::Read};
 pub struct Cost {
     pub thread: ThreadId,
     pub stack: StackId,
+    /// For time off the CPU.
+    pub waiting: Option<Reason>,
     pub value: u64,
 }
 
@@ -42,8 +44,8 @@ pub struct Profile {
     /// The largest request and how many there were, by allocator, status, thread and stack.
     pub failures: BTreeMap<(AllocatorId, u32, ThreadId, StackId), (u64, u64)>,
     pub(crate) totals: BTreeMap<ProcessId, Totals>,
-    /// By [`Mode`].
-    pub(crate) cpu: FxHashMap<(ThreadId, StackId), [Micros; 3]>,
+    pub(crate) times: Times,
+    calls: FxHashMap<(ThreadId, StackId), u64>,
     pub(crate) pools: BTreeMap<Pool, Books>,
     events: FxHashMap<(Lens, StackId), u64>,
 }
@@ -74,9 +76,20 @@ impl Profile {
                     .for_each(|books| books.end_process(end.process, end.ending != Ending::Exec));
             }
             Record::Sample(sample)
-                if self.admits(sample.at, tables) && self.scope.has_thread(&tables[sample.at.thread]) =>
+                if self.admits_thread(sample.at.thread, tables) && self.scope.has_time(sample.at.time) =>
             {
-                self.add_sample(&sample);
+                self.first_sample.get_or_insert(sample.at.time);
+                *self.events.entry((Lens::Cpu, sample.at.stack)).or_default() +=
+                    u64::from(sample.mode != Mode::Probe);
+                self.times.add_sample(&sample);
+            }
+            Record::Wait(wait) if self.admits_thread(wait.at.thread, tables) => {
+                *self.events.entry((Lens::Wall, wait.at.stack)).or_default() +=
+                    u64::from(self.times.add_wait(&wait, &self.scope));
+            }
+            Record::Calls(Calls { at, count }) if self.admits(at, tables) => {
+                let calls = self.calls.entry((at.thread, at.stack)).or_default();
+                *calls = calls.saturating_add(count);
             }
             // Every thread's blocks count here, since together they decide when the peak was.
             Record::Allocation(allocation) if self.admits(allocation.at, tables) => {
@@ -103,14 +116,8 @@ impl Profile {
         self.scope.has_time(at.time) && self.scope.has_process(tables, tables[at.thread].process)
     }
 
-    fn add_sample(&mut self, sample: &Sample) {
-        self.first_sample.get_or_insert(sample.at.time);
-        if sample.mode != Mode::Probe {
-            *self.events.entry((Lens::Cpu, sample.at.stack)).or_default() += 1;
-        }
-        let time =
-            &mut self.cpu.entry((sample.at.thread, sample.at.stack)).or_default()[sample.mode as usize];
-        *time = time.saturating_add(sample.weight);
+    fn admits_thread(&self, thread: ThreadId, tables: &Tables) -> bool {
+        self.scope.has_thread(&tables[thread]) && self.scope.has_process(tables, tables[thread].process)
     }
 
     fn add_coverage(&mut self, coverage: &Coverage, tables: &Tables) {
@@ -128,34 +135,36 @@ impl Profile {
         Metric::all().find(|metric| self.start.has(metric.lens())).unwrap_or(Metric::Cpu)
     }
 
-    /// In a fixed order, and without zeros.
+    /// In a fixed order, and without zeros. A thread and stack may come more than once.
     pub fn costs(&self, metric: Metric) -> Vec<Cost> {
-        self.in_scope(match metric {
-            Metric::Cpu => self.times(&[Mode::User, Mode::Kernel]),
-            Metric::Probes => self.times(&[Mode::Probe]),
+        const IN_PROBE: Activity = Activity::Running(Mode::Probe);
+        let mut costs = match metric {
+            Metric::Cpu => self
+                .times
+                .costs(|state| matches!(state.activity, Activity::Running(Mode::User | Mode::Kernel))),
+            Metric::Wall => self.times.costs(|state| state.activity != IN_PROBE),
+            Metric::Gil => self.times.costs(|state| state.activity == Activity::Waiting(Reason::Gil)),
+            Metric::GilHeld => self.times.costs(|state| state.holds_gil && state.activity != IN_PROBE),
+            Metric::Probes => self.times.costs(|state| state.activity == IN_PROBE),
+            Metric::Calls => self
+                .calls
+                .iter()
+                .map(|(&(thread, stack), &value)| Cost { thread, stack, waiting: None, value })
+                .collect(),
             Metric::Memory(pool, measure) => {
                 self.pools.get(&pool).into_iter().flat_map(|books| books.costs(measure)).collect()
             }
-        })
-    }
-
-    pub(crate) fn times(&self, modes: &[Mode]) -> Vec<Cost> {
-        let sum = |times: &[Micros; 3]| {
-            modes.iter().fold(0u64, |sum, &mode| sum.saturating_add(times[mode as usize]))
         };
-        self.cpu.iter().map(|(&(thread, stack), times)| Cost { thread, stack, value: sum(times) }).collect()
-    }
-
-    fn in_scope(&self, mut costs: Vec<Cost>) -> Vec<Cost> {
         costs.retain(|cost| cost.value > 0 && self.scope.has_thread(&self.tables[cost.thread]));
-        costs.sort_unstable_by_key(|cost| (cost.thread, cost.stack));
+        costs.sort_unstable_by_key(|cost| (cost.thread, cost.stack, cost.waiting, cost.value));
         costs
     }
 
     /// Whether the metric's figures come from a sample of the events.
     pub fn is_estimate(&self, metric: Metric) -> bool {
         match metric {
-            Metric::Cpu | Metric::Probes => true,
+            Metric::Cpu | Metric::Wall | Metric::Gil | Metric::GilHeld | Metric::Probes => true,
+            Metric::Calls => false,
             Metric::Memory(pool, _) => pool == Pool::Heap && self.start.sample_bytes > 1,
         }
     }
@@ -181,12 +190,26 @@ impl Profile {
 
     /// What was lost that bears on this metric, in words.
     pub fn caveats(&self, metric: Metric) -> Vec<String> {
-        let Losses { samples, allocations, frees, untracked_blocks, uncounted_calls, process_events } =
-            self.losses;
-        let (is_cpu, is_memory) = (metric == Metric::Cpu, matches!(metric, Metric::Memory(..)));
+        let Losses {
+            samples,
+            allocations,
+            frees,
+            untracked_blocks,
+            uncounted_calls,
+            process_events,
+            waits,
+            calls,
+        } = self.losses;
+        let (is_cpu, is_memory) = (metric.unit() == Unit::Microseconds, matches!(metric, Metric::Memory(..)));
         let is_held = matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live));
         [
             (is_cpu, samples, "CPU samples were lost, so times are too low"),
+            (
+                matches!(metric.lens(), Lens::Wall | Lens::Gil),
+                waits,
+                "waits were lost, so time off the CPU is too low",
+            ),
+            (metric == Metric::Calls, calls, "calls were not counted"),
             (is_memory, allocations, "allocation records were lost, so figures by line are too low"),
             (is_memory, uncounted_calls, "allocator calls were not counted, so totals are too low"),
             (is_held, frees, "frees were lost, so peak and live figures are too high, and show no leak"),

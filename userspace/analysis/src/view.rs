@@ -1,7 +1,7 @@
 //! Which stacks count, and which of their frames show.
 
 use crate::{Cost, Metric, Profile, plumbing::is_plumbing};
-use gpuprof_recording::{Frame, FrameId, FrameKind, Origin, ProcessId, StackId, ThreadId};
+use gpuprof_recording::{Frame, FrameId, FrameKind, Origin, ProcessId, Reason, StackId, ThreadId};
 use regex::Regex;
 use std::path::{Path, PathBuf};
 
@@ -35,6 +35,8 @@ pub enum Entry {
     Process(ProcessId),
     Thread(ThreadId),
     Frame(FrameId),
+    /// The leaf of a stack that is off the CPU.
+    Waiting(Reason),
     /// For a stack of which no frame shows.
     Placeholder(&'static str),
 }
@@ -108,6 +110,14 @@ impl<'a> View<'a> {
         )
     }
 
+    /// Without its indentation, if the recording has the file.
+    pub(crate) fn source_line(&self, file: &str, line: u32) -> Option<String> {
+        let tables = &self.profile.tables;
+        let (_, content) = tables.sources.iter().find(|&(&id, _)| tables[id] == *file)?;
+        let text = content.split(|&byte| byte == b'\n').nth((line as usize).checked_sub(1)?)?;
+        Some(String::from_utf8_lossy(text).trim_start_matches('\u{FEFF}').trim().to_owned())
+    }
+
     pub fn is_own(&self, frame: FrameId) -> bool {
         self.traits[frame.index()].own
     }
@@ -153,7 +163,8 @@ impl<'a> View<'a> {
     }
 
     /// Root first.
-    pub fn entries(&self, thread: ThreadId, stack: StackId) -> Vec<Entry> {
+    pub fn entries(&self, cost: &Cost) -> Vec<Entry> {
+        let Cost { thread, stack, waiting, .. } = *cost;
         let mut entries: Vec<_> = self.shown_leaf_first(stack).map(Entry::Frame).collect();
         if self.options.threads || self.is_native_thread(thread, stack) {
             entries.push(Entry::Thread(thread));
@@ -165,6 +176,7 @@ impl<'a> View<'a> {
             entries.push(Entry::Process(self.profile.tables[thread].process));
         }
         entries.reverse();
+        entries.extend(waiting.map(Entry::Waiting));
         entries
     }
 }

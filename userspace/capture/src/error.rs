@@ -38,6 +38,18 @@ pub enum Error {
         "there is no process {0}: check the pid with `ps`, and from a container use the pid that it has there"
     )]
     NoSuchProcess(u32),
+    #[error("no process is named `{0}`: give the name that `ps -e` shows, or a Python script's file name")]
+    NoSuchName(String),
+    #[error("there is no cgroup {}: give its directory, or its path as /proc/PID/cgroup shows it", .0.display())]
+    NoSuchCgroup(PathBuf),
+    #[error("cgroup {} has no process that can be seen from here: start the job first", .0.display())]
+    EmptyCgroup(PathBuf),
+    #[error(
+        "no running container has the name or id `{0}`: check with `docker ps`, and run gpuprof on its host"
+    )]
+    NoSuchContainer(String),
+    #[error("several containers have ids that start with `{0}`: give more of the id")]
+    AmbiguousContainer(String),
     #[error("process {0} has exited, and only waits for its parent to collect it: choose a running process")]
     Zombie(u32),
     #[error("process {0} is gpuprof itself: choose another")]

@@ -5,6 +5,7 @@
 //! The [`uprobes`] thread attaches to each process and library as they appear.
 
 mod caller;
+pub mod doctor;
 mod error;
 mod kernel;
 mod lens;
@@ -39,9 +40,25 @@ pub struct Options {
     pub embed_source: bool,
     /// The ring buffer's size, if not the default for this sampling.
     pub buffer_bytes: Option<u32>,
+    /// Whether to spend time on kernel frames and on separate debug files.
+    pub thorough_names: bool,
 }
 
 impl Options {
+    /// Just long enough to catch every thread once, on the CPU or off it.
+    pub fn snapshot() -> Self {
+        Self {
+            lenses: vec![Lens::Cpu, Lens::Wall],
+            frequency: 997,
+            sample_bytes: 1 << 20,
+            duration: Some(Duration::from_millis(20)),
+            follow_children: true,
+            embed_source: true,
+            buffer_bytes: Some(8 << 20),
+            thorough_names: false,
+        }
+    }
+
     fn has(&self, lens: Lens) -> bool {
         self.lenses.contains(&lens)
     }

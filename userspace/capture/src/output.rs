@@ -68,6 +68,21 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
+    /// For a recording that is only read back.
+    pub fn in_memory() -> Result<Self, Error> {
+        let file = rustix::fs::memfd_create("recording", rustix::fs::MemfdFlags::CLOEXEC)
+            .map_err(Error::system("make a file"))?;
+        let header = gpuprof_recording::header();
+        Ok(Self {
+            file: file.into(),
+            path: "memory".into(),
+            mode: 0o600,
+            remove_on_drop: false,
+            header,
+            is_started: false,
+        })
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

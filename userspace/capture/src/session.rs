@@ -3,14 +3,14 @@
 use crate::{
     Error, Options, OutputFile, Target,
     kernel::{self, Kernel},
-    lens::cpu,
+    lens::{cpu, wait::Waits},
     now,
     probes::{Logger, Probes},
     process::MappingFeed,
     recorder,
     signals::{self, Signal},
     sys,
-    target::{Child, Kind},
+    target::{Child, Kind, cgroup},
     tracker::{Roster, Tracker},
     uprobes::{self, Uprobes},
 };
@@ -20,6 +20,7 @@ use rustix::process::{Resource, Rlimit};
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
     process::ExitStatus,
     thread::JoinHandle,
     time::{Duration, Instant, SystemTime},
@@ -49,6 +50,12 @@ pub trait Observer {
     fn notice(&mut self, text: &str);
 }
 
+impl Observer for () {
+    fn ready(&mut self) {}
+    fn status(&mut self, _: &Status) {}
+    fn notice(&mut self, _: &str) {}
+}
+
 /// A capture that the kernel has agreed to, and that has not touched its target yet.
 pub struct Capture {
     options: Options,
@@ -66,8 +73,7 @@ impl Capture {
         if !uprobes::lenses(&options).is_empty() {
             kernel::check_uprobes()?;
         }
-        let cpus = aya::util::online_cpus()
-            .map_err(|(_, source)| Error::System { doing: "list the CPUs", source })?;
+        let cpus = kernel::cpus()?;
         let probes = Probes::load(&options)?;
         log::info!("the maps are made");
         Ok(Self { options, kernel, cpus, probes })
@@ -82,7 +88,7 @@ impl Capture {
         // The child is forked first, so that it has neither gpuprof's signal handlers nor its threads.
         let held = match &target.kind {
             Kind::Command(launch) => Some((launch.hold()?, launch.likely_files())),
-            Kind::Running(_) => None,
+            Kind::Running { .. } => None,
         };
         let files = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
@@ -96,8 +102,9 @@ impl Capture {
         if self.options.has(Lens::Cpu) {
             cpu::start(&mut self.probes, &self.cpus, self.options.frequency)?;
         }
+        let waits = self.options.has(Lens::Wall).then(|| Waits::start(&mut self.probes)).transpose()?;
         let uprobes = Uprobes::start(&mut self.probes, &self.kernel, &self.options)?;
-        let mut roster = Roster::new(&self.probes, feed, uprobes)?;
+        let mut roster = Roster::new(&self.probes, feed, uprobes, self.options.clone())?;
         if let Some((held, files)) = &held {
             roster.expect_exec(held.pid, files);
         }
@@ -105,15 +112,18 @@ impl Capture {
         log::info!("the probes are loaded");
         let (origin, start) = (now(), self.start_record(held.is_some()));
         let child = held.map(|(held, _)| held.release()).transpose()?;
-        let recorder = recorder::start(output.begin()?, self.options.embed_source, origin);
+        let recorder = recorder::start(output.begin()?, self.options.clone(), origin);
         let (mut outbox, recorder) = recorder.map_err(Error::system("start a thread"))?;
         outbox.record(start);
-        if let Kind::Running(pids) = &target.kind {
-            roster.adopt_all(pids, self.options.follow_children, &mut outbox);
-        }
+        let (pids, cgroup) = match target.kind {
+            Kind::Running { pids, cgroup } => (pids, cgroup),
+            Kind::Command(_) => (Vec::new(), None),
+        };
+        roster.adopt_all(&pids, &mut outbox);
         log::info!("sampling");
         let mut events = EventLoop {
-            tracker: Tracker::new(&self.probes, &self.options, roster, outbox)?,
+            tracker: Tracker::new(&self.probes, &self.options, roster, waits, outbox)?,
+            cgroup,
             ring: self.probes.map("EVENTS")?,
             logger: self.probes.logger(),
             deadline: self.options.duration.and_then(|duration| Instant::now().checked_add(duration)),
@@ -148,6 +158,8 @@ impl Capture {
 
 struct EventLoop {
     tracker: Tracker,
+    /// Processes can join it without being forked by a member, as with `docker exec`.
+    cgroup: Option<PathBuf>,
     ring: RingBuf<MapData>,
     logger: Option<Logger>,
     deadline: Option<Instant>,
@@ -168,6 +180,8 @@ impl EventLoop {
             self.logger.iter_mut().for_each(Logger::flush);
             if checkpoint <= Instant::now() {
                 checkpoint = Instant::now() + CHECKPOINT;
+                let members: Vec<_> = self.cgroup.iter().flat_map(|path| cgroup::members(path)).collect();
+                self.tracker.roster.adopt_all(&members, &mut self.tracker.outbox);
                 let status = self.tracker.checkpoint();
                 self.tracker.outbox.fresh_notices.drain(..).for_each(|text| observer.notice(&text));
                 observer.status(&status);

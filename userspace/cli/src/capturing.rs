@@ -28,13 +28,13 @@ pub struct Capturing {
     /// The flame graph [default: beside the recording]
     #[arg(long, value_name = "FILE.svg")]
     flamegraph: Option<PathBuf>,
-    /// What that flame graph shows [default: cpu]
+    /// What that flame graph shows [default: that of the first lens]
     #[arg(short, long)]
     metric: Option<Metric>,
     /// Stop after this long, such as 30s or 5m
     #[arg(short, long, value_parser = values::positive_duration)]
     duration: Option<Duration>,
-    /// What to record
+    /// What to record: any of cpu, wall, gil, calls, heap and gpu
     #[arg(short, long, value_delimiter = ',', default_value = "cpu,heap,gpu")]
     lenses: Vec<Lens>,
     /// Samples a second, for each busy thread
@@ -102,6 +102,15 @@ impl Capturing {
 
     fn options(&self) -> Result<Options> {
         let mut lenses = self.lenses.clone();
+        // Both come from the same probes, and need the time on the CPU as well.
+        if lenses.contains(&Lens::Wall) || lenses.contains(&Lens::Gil) {
+            lenses.extend([Lens::Cpu, Lens::Wall, Lens::Gil]);
+        }
+        if lenses.contains(&Lens::Calls) && !self.quiet {
+            console::warn(
+                "the calls lens traps every Python call, and can slow call-heavy code several times over",
+            );
+        }
         lenses.sort();
         lenses.dedup();
         if let Some(metric) = self.metric.filter(|metric| !lenses.contains(&metric.lens())) {
@@ -118,6 +127,7 @@ impl Capturing {
             follow_children: !self.no_children,
             embed_source: !self.no_source,
             buffer_bytes: self.buffer_size,
+            thorough_names: true,
         })
     }
 
@@ -133,7 +143,8 @@ impl Capturing {
         let view = View::new(&profile, ViewOptions::default());
         let mut written = vec![format!("Recording:   {}", recording.path().display())];
         if let Some(graph) = graph {
-            let metric = self.metric.unwrap_or(profile.default_metric());
+            let first = Metric::all().find(|metric| Some(&metric.lens()) == self.lenses.first());
+            let metric = self.metric.or(first).unwrap_or(profile.default_metric());
             buffered(caller.create(&graph, 0o666)?.begin()?, |output| {
                 flamegraph::write(&view, metric, &Default::default(), output)
             })

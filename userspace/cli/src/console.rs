@@ -31,6 +31,10 @@ pub fn terminal(stream: &(impl AsFd + IsTerminal)) -> Terminal {
     )
 }
 
+pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
 pub fn say(text: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(text));
 }

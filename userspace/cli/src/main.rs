@@ -4,6 +4,7 @@ mod capturing;
 mod commands;
 mod console;
 mod reading;
+mod selecting;
 mod values;
 
 use clap::{ArgAction, Parser};

@@ -18,7 +18,7 @@ use std::{
 pub struct Reading {
     /// A recording from `attach` or `run`; - for stdin
     recording: PathBuf,
-    /// cpu (the default), or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is heap or gpu
+    /// cpu (the default), wall, gil, gil-held, calls, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is heap or gpu
     #[arg(short, long)]
     pub metric: Option<Metric>,
     #[command(flatten)]
@@ -64,11 +64,22 @@ struct Filters {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum FrameChoice {
+pub enum FrameChoice {
     Mixed,
     Python,
     Native,
     Own,
+}
+
+impl From<FrameChoice> for Frames {
+    fn from(choice: FrameChoice) -> Self {
+        match choice {
+            FrameChoice::Mixed => Self::Mixed,
+            FrameChoice::Python => Self::Python,
+            FrameChoice::Native => Self::Native,
+            FrameChoice::Own => Self::Own,
+        }
+    }
 }
 
 impl Reading {
@@ -102,17 +113,11 @@ impl Reading {
 
     pub fn view<'a>(&self, profile: &'a Profile) -> View<'a> {
         let filters = &self.filters;
-        let frames = match filters.frames {
-            FrameChoice::Mixed => Frames::Mixed,
-            FrameChoice::Python => Frames::Python,
-            FrameChoice::Native => Frames::Native,
-            FrameChoice::Own => Frames::Own,
-        };
         // The recording may have a path as it was typed, or with its links resolved.
         let spellings =
             |path: &PathBuf| [std::path::absolute(path).ok(), path.canonicalize().ok(), Some(path.clone())];
         let options = ViewOptions {
-            frames,
+            frames: filters.frames.into(),
             focus: filters.focus.clone(),
             ignore: filters.ignore.clone(),
             own: filters.own.iter().flat_map(spellings).flatten().collect(),

@@ -162,6 +162,15 @@ impl Elf {
         header.e_type(LE) == elf::ET_EXEC || entries.any(says_pie)
     }
 
+    /// For a program: whether it maps no libraries.
+    pub fn is_static(&self) -> bool {
+        self.loader().is_none()
+    }
+
+    pub fn is_stripped(&self) -> bool {
+        self.section(".symtab").is_none()
+    }
+
     fn sections(&self) -> Option<SectionTable<'_, Header>> {
         Header::parse(self.data()).ok()?.sections(LE, self.data()).ok()
     }

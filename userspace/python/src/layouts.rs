@@ -1,6 +1,6 @@
 //! The struct offsets of each version. `cargo xtask layouts` generates the data.
 
-use crate::Version;
+use crate::{Version, exports::Exports};
 use gpuprof_abi::python::Layout;
 use gpuprof_elf::Elf;
 use serde::Deserialize;
@@ -14,13 +14,13 @@ struct Entry {
     published: HashMap<String, u64>,
 }
 
-pub fn layout(version: Version, elf: &Elf) -> Option<Layout> {
+pub fn layout(version: Version, elf: &Elf, exports: &Exports) -> Option<Layout> {
     let mut entries: HashMap<String, Entry> =
         serde_json::from_str(include_str!("layouts.json")).expect("generated");
     let key = format!("{}.{}{}", version.major, version.minor, if version.free_threaded { "t" } else { "" });
     let mut entry = entries.remove(&key)?;
     // The offsets open `_PyRuntime`, and are filled in at compile time, so the file has them.
-    let runtime = elf.exported("_PyRuntime").map(|symbol| symbol.address);
+    let runtime = exports.get("_PyRuntime").map(|symbol| symbol.address);
     if let Some(offsets) =
         runtime.filter(|&address| elf.word(address) == Some(u64::from_le_bytes(*b"xdebugpy")))
     {

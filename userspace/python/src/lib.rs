@@ -3,6 +3,8 @@
 //! and native frames stand in order.
 
 mod code;
+mod exports;
+mod gil;
 mod layouts;
 mod lines;
 mod merge;
@@ -10,6 +12,7 @@ mod qualified_names;
 mod runtime;
 
 pub use code::Code;
+pub use gil::Gil;
 pub use lines::line_at;
 pub use merge::{Merged, NativeFrame, NativeStack, PythonStack, merge};
 pub use qualified_names::QualifiedNames;

@@ -1,6 +1,6 @@
 //! Recognising an interpreter by what its file exports, whatever the file is called.
 
-use crate::layouts::layout;
+use crate::{Gil, exports::Exports, layouts::layout};
 use gpuprof_abi::python::Layout;
 use gpuprof_elf::{Elf, Symbol};
 use gpuprof_unwind::Tables;
@@ -32,6 +32,7 @@ pub struct Runtime {
     pub version: Version,
     pub layout: Layout,
     pub code_type: u64,
+    pub gil: Gil,
     pub eval_loop: Symbol,
     /// The eval loop, and the parts of it that the compiler moved away as cold.
     eval_parts: Vec<Range<u64>>,
@@ -46,23 +47,26 @@ const FIRST_EXPORTED: [(&str, u8); 5] = [
     ("PyOS_FSPath", 6),
 ];
 
-fn version(elf: &Elf) -> Option<Version> {
-    let free_threaded = elf.exported("_Py_MergeZeroLocalRefcount").is_some();
-    if let Some(symbol) = elf.exported("Py_Version") {
+fn version(elf: &Elf, exports: &Exports) -> Option<Version> {
+    let free_threaded = exports.get("_Py_MergeZeroLocalRefcount").is_some();
+    if let Some(symbol) = exports.get("Py_Version") {
         let [_, micro, minor, major, ..] = elf.word(symbol.address)?.to_le_bytes();
         return Some(Version { major, minor, micro: Some(micro), free_threaded });
     }
-    let &(_, minor) = FIRST_EXPORTED.iter().find(|(name, _)| elf.exported(name).is_some())?;
+    let &(_, minor) = FIRST_EXPORTED.iter().find(|(name, _)| exports.get(name).is_some())?;
     Some(Version { major: 3, minor, micro: None, free_threaded })
 }
 
 impl Runtime {
     /// `None` if the file holds no CPython.
     pub fn find(elf: &Elf, tables: &Tables) -> Option<Result<Self, Unsupported>> {
-        elf.exported("PyEval_EvalFrameEx")?;
-        let code_type = elf.exported("PyCode_Type")?.address;
-        let Some(version) = version(elf) else { return Some(Err(Unsupported("3.5 or older".into()))) };
-        let Some((layout, eval_loop)) = layout(version, elf).zip(elf.exported("_PyEval_EvalFrameDefault"))
+        let exports = Exports::of(elf)?;
+        let code_type = exports.get("PyCode_Type")?.address;
+        let Some(version) = version(elf, &exports) else {
+            return Some(Err(Unsupported("3.5 or older".into())));
+        };
+        let Some((layout, eval_loop)) =
+            layout(version, elf, &exports).zip(exports.get("_PyEval_EvalFrameDefault"))
         else {
             return Some(Err(Unsupported(version.to_string())));
         };
@@ -70,6 +74,7 @@ impl Runtime {
             version,
             layout,
             code_type,
+            gil: Gil::find(elf, &exports, version),
             eval_loop,
             eval_parts: tables.parts(elf, eval_loop.range()),
         }))

@@ -89,13 +89,18 @@ impl Tables {
                 has_room && stack.frame.index() < self.frames.len()
             }
             Record::Source(source) => text(&source.file),
-            Record::Process(Process { origin: Origin::Fork(id) | Origin::Exec(id), .. })
+            Record::Process(Process {
+                origin: Origin::FoundUnder(id) | Origin::Fork(id) | Origin::Exec(id),
+                ..
+            })
             | Record::Coverage(Coverage { process: id, .. })
             | Record::Identity(Identity { process: id, .. })
             | Record::Mapping(Mapping { process: id, .. })
             | Record::Thread(Thread { process: id, .. })
             | Record::ProcessEnd(ProcessEnd { process: id, .. }) => process(id),
-            Record::Sample(Sample { at, .. }) => moment(at),
+            Record::Sample(Sample { at, .. })
+            | Record::Wait(Wait { at, .. })
+            | Record::Calls(Calls { at, .. }) => moment(at),
             Record::Allocation(Allocation { at, allocator: id, .. })
             | Record::FailedAllocation(FailedAllocation { at, allocator: id, .. }) => {
                 moment(at) && allocator(id)

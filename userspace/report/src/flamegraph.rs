@@ -22,12 +22,13 @@ pub struct Style {
 }
 
 /// They differ in lightness as well as in hue, for those who tell few hues apart.
-const LEGEND: [(Category, &str, [u8; 3]); 6] = [
+const LEGEND: [(Category, &str, [u8; 3]); 7] = [
     (Category::Own, "own code", [244, 135, 66]),
     (Category::LibraryPython, "library Python", [247, 214, 108]),
     (Category::Native, "native", [138, 184, 228]),
     (Category::Cuda, "CUDA", [104, 190, 110]),
     (Category::Kernel, "kernel", [200, 150, 214]),
+    (Category::Waiting, "waiting", [160, 222, 216]),
     (Category::Other, "process, thread, or unknown", [205, 205, 205]),
 ];
 

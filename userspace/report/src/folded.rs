@@ -30,9 +30,7 @@ impl Folded {
         };
         let mut sums: FxHashMap<Vec<u32>, u64> = FxHashMap::default();
         for cost in view.costs(metric) {
-            let sum = sums
-                .entry(view.entries(cost.thread, cost.stack).into_iter().map(&mut number).collect())
-                .or_default();
+            let sum = sums.entry(view.entries(&cost).into_iter().map(&mut number).collect()).or_default();
             *sum = sum.saturating_add(cost.value);
         }
         let mut stacks: Vec<_> = sums.into_iter().collect();

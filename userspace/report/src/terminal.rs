@@ -51,6 +51,12 @@ impl Terminal {
         }
     }
 
+    /// Neither cut nor wrapped.
+    pub(crate) fn whole_line(&mut self, text: &str, stands_out: bool) {
+        self.push(if stands_out { "36" } else { "" }, &format!("  {}", printable(text)));
+        self.text.push('\n');
+    }
+
     pub(crate) fn warning(&mut self, text: &str) {
         self.wrapped("33", 0, &format!("warning: {text}"));
     }

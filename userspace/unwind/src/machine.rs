@@ -2,7 +2,7 @@
 
 use gpuprof_abi::arch::Registers;
 use gpuprof_elf::Elf;
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, OpKind, Register};
 use std::ops::Range;
 
 /// DWARF's numbers.
@@ -103,4 +103,17 @@ pub fn jump_targets(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = u64
         .into_iter()
         .filter(|instruction| instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near())
         .map(|instruction| instruction.near_branch_target())
+}
+
+/// The field of a global struct that a getter returns, if the getter is no more than a load or two.
+pub fn field_read_by(elf: &Elf, getter: Range<u64>, global: Range<u64>) -> Option<u64> {
+    let instructions =
+        Decoder::with_ip(64, elf.bytes(getter.clone())?, getter.start, DecoderOptions::NONE).into_iter();
+    let loads: Vec<_> = instructions
+        .filter(|load| load.code() == Code::Mov_r64_rm64 && load.op1_kind() == OpKind::Memory)
+        .collect();
+    let last = loads.last().filter(|_| loads.len() <= 2)?;
+    let is_absolute = matches!(last.memory_base(), Register::RIP | Register::None);
+    let address = last.memory_displacement64().checked_add(if is_absolute { 0 } else { global.start })?;
+    global.contains(&address).then_some(address)
 }

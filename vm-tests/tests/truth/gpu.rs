@@ -5,7 +5,7 @@ pub fn add(suite: &mut Suite) {
     add_tests!(suite: is_exact_on_the_stand_in, finds_a_static_runtime, records_the_real_runtimes_failures, says_when_there_is_none);
 }
 
-fn cuda(part: &str) -> String {
+pub fn cuda(part: &str) -> String {
     xtask::setup::cache().join("cuda/targets/x86_64-linux").join(part).display().to_string()
 }
 

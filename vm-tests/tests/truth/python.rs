@@ -1,6 +1,9 @@
 use crate::heap::{EXACT, assert_books};
 use gpuprof_vm_tests::*;
-use xtask::setup::pythons::BUILDS;
+use xtask::setup::{
+    cache,
+    pythons::{BUILDS, Build, UNKNOWN},
+};
 
 pub fn add(suite: &mut Suite) {
     for python in Python::all() {
@@ -10,6 +13,12 @@ pub fn add(suite: &mut Suite) {
         if !matches!(python, Python::Pyenv(_)) {
             suite.add(format!("python::costs::{}", python.name()), move |rig| costs(rig, python));
         }
+    }
+    add_tests!(suite: loaded_by_dlopen, linked_in_and_not_exported, deleted_and_replaced_while_it_runs, unknown_versions_invent_nothing);
+    for version in ["3.9", "3.12", "3.14"] {
+        suite.add(format!("python::greenlets_and_cython::{version}"), move |rig| {
+            greenlets_and_cython(rig, version)
+        });
     }
     for build in BUILDS {
         suite.add(format!("python::line_tables::{}", build.name), move |rig| {
@@ -124,4 +133,100 @@ fn line_tables(rig: &Rig, python: &std::path::Path, minor: u32) {
         }
     }
     assert!(checked > 5000);
+}
+
+fn loaded_by_dlopen(rig: &Rig) {
+    let prefix = Build::named("3.11").prefix().display().to_string();
+    let flags =
+        [&*format!("-DHOME=\"{prefix}\""), &format!("-DLIBRARY=\"{prefix}/lib/libpython3.11.so\""), "-ldl"];
+    stacks(rig, &rig.compile("embed.c", "host", &flags));
+}
+
+fn linked_in_and_not_exported(rig: &Rig) {
+    let config = rig.shell("/usr/bin/python3 -c 'import sysconfig as s; print(*map(s.get_config_var, [\"LIBPL\", \"LIBRARY\", \"INCLUDEPY\"]))'");
+    let [directory, library, include] = config.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{config}")
+    };
+    let flags = [
+        "-DHOME=\"/usr\"",
+        "-I",
+        include,
+        &format!("{directory}/{library}"),
+        "-no-pie",
+        "-lm",
+        "-lz",
+        "-lexpat",
+    ];
+    let host = rig.compile("embed.c", "host", &flags);
+    rig.shell("printf 'def inner():\n    return bytearray(5000000)\ninner()\n' >job.py");
+    assert_eq!(
+        rig.run(&[], &[&host, "job.py"])
+            .stacks("heap-allocated")
+            .with(&["job.py:3)", "inner (", "PyByteArray"])
+            .total(),
+        5_000_001
+    );
+}
+
+fn deleted_and_replaced_while_it_runs(rig: &Rig) {
+    let [old, new] = ["3.10", "3.13"].map(Build::named);
+    rig.shell(&format!(
+        "mkdir bin; cp -L {} bin/trainer; ln -s {}/lib lib",
+        old.executable().display(),
+        old.prefix().display()
+    ));
+    let target = rig.start(&[&rig.path("bin/trainer").display().to_string(), &script(rig, "stacks.py")]);
+    rig.shell(&format!("rm bin/trainer libnative.so; cp -L {} bin/trainer", new.executable().display()));
+    assert_stacks(&rig.follow(target, LARGE_BLOCKS));
+}
+
+fn unknown_versions_invent_nothing(rig: &Rig) {
+    for build in UNKNOWN {
+        let twice = format!(
+            "for _ in 1 2; do {} -c 'sum(i * i for i in range(4000000))'; done",
+            build.executable().display()
+        );
+        let recording = rig.run(&[], &["sh", "-c", &twice]);
+        let warnings = recording.report()["warnings"].as_array().unwrap().clone();
+        assert!(
+            warnings.len() == 1 && warnings[0].as_str().unwrap().contains("native stacks only"),
+            "{warnings:?}"
+        );
+        recording.stacks("cpu").assert_mostly(0.7, &["_start", "PyEval_EvalFrame"]);
+        recording.stacks_with("cpu", &["--frames", "python"]).assert_mostly(0.95, &["[no Python frames]"]);
+    }
+}
+
+fn greenlets_and_cython(rig: &Rig, version: &str) {
+    let environment = cache().join(format!("extensions-{version}")).display().to_string();
+    let include =
+        format!("{}/include/python{version}", Build::named(version.to_owned().leak()).prefix().display());
+    rig.shell(&format!(
+        "{environment}/bin/cython -3 {} -o built.c; cc -O1 -shared -fPIC -I{include} built.c -o compiled.so",
+        rig.copy("compiled.pyx")
+    ));
+    for recording in
+        rig.both_ways(LARGE_BLOCKS, &[format!("{environment}/bin/python"), script(rig, "extensions.py")])
+    {
+        assert_expected_stacks(&recording, 5);
+        let stacks = recording.stacks("heap-allocated").with(&["mark (libnative.so)"]);
+        let [outer, inner] = ["into_cython", "from_cython"].map(|mark| line_of("extensions.py", mark));
+        stacks.with(&[&inner]).assert_mostly(1.0, &["_start", &outer, "relay", &inner]);
+        // A greenlet's stack starts at its own function, whatever lies above it in memory.
+        let in_greenlets = stacks.with(&[&line_of("extensions.py", "in_greenlet")]);
+        in_greenlets.assert_mostly(1.0, &["in_greenlet (", "call_back (libnative.so)", "callback ("]);
+        assert!(
+            in_greenlets.0.iter().all(|(frames, _)| frames
+                .iter()
+                .filter(|it| it.starts_with("call_back"))
+                .count()
+                == 1),
+            "{in_greenlets:?}"
+        );
+        assert_eq!(
+            in_greenlets.under("[truncated]") + in_greenlets.under("_PyEval_EvalFrameDefault"),
+            0,
+            "{in_greenlets:?}"
+        );
+    }
 }

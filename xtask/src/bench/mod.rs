@@ -18,7 +18,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "train,science,interpreter")]
     workloads: Vec<String>,
     /// The settings to compare, each a value for --lenses
-    #[arg(long, num_args = 1.., default_values = ["cpu", "cpu,heap"])]
+    #[arg(long, num_args = 1.., default_values = ["cpu", "wall", "cpu,heap"])]
     lenses: Vec<String>,
     /// Measure this binary instead of building one
     #[arg(long)]

@@ -12,6 +12,7 @@ const CONTROL: &str = "(unprofiled)";
 fn target(workload: &str, lenses: &str) -> Option<f64> {
     match (workload, lenses) {
         (_, "cpu") => Some(1.02),
+        (_, "wall") => Some(1.05),
         ("train", "cpu,heap") => Some(1.5),
         _ => None,
     }

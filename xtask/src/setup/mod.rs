@@ -45,7 +45,19 @@ pub fn workloads(shell: &Shell) -> Result<PathBuf> {
 }
 
 pub fn for_tests(shell: &Shell) -> Result<()> {
-    apt(shell, &["binutils", "build-essential", "gcc-multilib", "python3", "util-linux", "xz-utils"])?;
+    apt(
+        shell,
+        &[
+            "binutils",
+            "build-essential",
+            "gcc-multilib",
+            "python3",
+            "python3-dev",
+            "strace",
+            "util-linux",
+            "xz-utils",
+        ],
+    )?;
     for build in pythons::BUILDS.iter().chain(&pythons::UNKNOWN) {
         build.install(shell)?;
     }
@@ -55,5 +67,11 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
         &["cuda-cudart 13.*", "cuda-cudart-dev_linux-64 13.*", "cuda-crt-dev_linux-64 13.*"],
     )?;
     workloads(shell)?;
+    // Before and after the interpreter began to run many frames in one eval loop.
+    for version in ["3.9", "3.12", "3.14"] {
+        let python = pythons::Build::named(version).executable();
+        virtualenv(shell, &format!("extensions-{version}"), &python, &["cython", "greenlet"])?;
+    }
+    conda(shell, "go", &["go-nocgo"])?;
     Ok(())
 }

@@ -79,6 +79,10 @@ pub fn check_uprobes() -> Result<(), Error> {
     Path::new(UPROBE_TYPE).exists().then_some(()).ok_or(Error::NoUprobes)
 }
 
+pub fn cpus() -> Result<Vec<u32>, Error> {
+    aya::util::online_cpus().map_err(|(_, source)| Error::System { doing: "list the CPUs", source })
+}
+
 /// The inode number of this process's pid namespace.
 pub fn pid_namespace() -> Result<u32, Error> {
     let own = std::process::id().to_string();

@@ -46,7 +46,10 @@ pub fn offsets() -> Result<KernelOffsets, Error> {
     let optional = |path| types.offset(path).unwrap_or(0);
     Ok(KernelOffsets {
         task_pid: types.offset("task_struct.pid")?,
-        task_tgid: types.offset("task_struct.tgid")?,
+        task_name: types.offset("task_struct.comm")?,
+        task_flags: types.offset("task_struct.flags")?,
+        task_state: types.offset("task_struct.__state")?,
+        task_on_cpu: types.offset("task_struct.on_cpu")?,
         task_leader: types.offset("task_struct.group_leader")?,
         task_thread_pid: types.offset("task_struct.thread_pid")?,
         task_mm: types.offset("task_struct.mm")?,
@@ -64,6 +67,5 @@ pub fn offsets() -> Result<KernelOffsets, Error> {
         return_stack: optional("return_instance.stack"),
         return_address: optional("return_instance.orig_ret_vaddr"),
         return_next: optional("return_instance.next"),
-        reserved: 0,
     })
 }

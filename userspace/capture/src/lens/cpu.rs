@@ -33,7 +33,7 @@ pub fn sample(event: &Event, at: Moment, weight: Micros, process: &Process, part
         0 => Mode::User,
         _ => Mode::Kernel,
     };
-    Sample { at, weight, mode }
+    Sample { at, weight, mode, holds_gil: parts.is_some_and(|parts| parts.holds_gil) }
 }
 
 /// A tick that falls due while a trap has interrupts off is delivered just after the trap. Taken at

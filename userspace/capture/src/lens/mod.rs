@@ -1,4 +1,6 @@
 //! Each lens's part in userspace: starting it, and turning its events into records.
 
 pub mod allocation;
+pub mod calls;
 pub mod cpu;
+pub mod wait;

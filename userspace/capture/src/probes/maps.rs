@@ -72,6 +72,8 @@ impl Counters {
             untracked_blocks: self.get(Counter::UntrackedBlocks),
             uncounted_calls: self.get(Counter::UncountedCalls),
             process_events: self.get(Counter::LostProcesses),
+            waits: self.get(Counter::LostWaits),
+            calls: self.get(Counter::LostCalls),
         }
     }
 }

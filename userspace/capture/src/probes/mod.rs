@@ -1,19 +1,21 @@
 //! Loading the kernel programs. Every program and link is held by a descriptor alone, so however
 //! gpuprof ends, the kernel removes them.
 
+mod iterator;
 mod maps;
 mod multi;
 
+pub use iterator::TaskIterator;
 pub use maps::{Counters, Table};
 
 use crate::{Error, Options, kernel, sys::bpf::Plain};
 use aya::{
-    Ebpf, EbpfLoader, VerifierLogLevel,
+    Ebpf, EbpfLoader,
     maps::{Map, MapData},
     programs::{Program, ProgramError, RawTracePoint},
 };
 use aya_log::EbpfLogger;
-use gpuprof_abi::settings::Settings;
+use gpuprof_abi::settings::{MAX_PROCESSES, MAX_THREADS, Settings};
 use gpuprof_recording::Lens;
 use std::os::fd::AsFd;
 
@@ -47,12 +49,15 @@ impl Probes {
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let ebpf = EbpfLoader::new()
             .btf(None)
-            .verifier_log_level(VerifierLogLevel::default())
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("EVENTS", ring)
             .map_max_entries("BLOCKS", block_capacity)
             .map_max_entries("UNSENT_FREES", block_capacity)
+            .map_max_entries("THREADS", if block_capacity > 1 { MAX_THREADS } else { 1 })
+            .map_max_entries("TOTALS", if block_capacity > 1 { MAX_PROCESSES } else { 1 })
+            .map_max_entries("WAITS", if options.has(Lens::Wall) { MAX_THREADS } else { 1 })
+            .map_max_entries("CALLS", if options.has(Lens::Calls) { 1 << 18 } else { 1 })
             .load(OBJECT)
             .map_err(Error::from_kernel("eBPF"))?;
         Ok(Self { ebpf, block_capacity })

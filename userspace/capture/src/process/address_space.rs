@@ -20,6 +20,7 @@ pub enum Backing {
     Unreadable {
         path: Arc<str>,
         base: u64,
+        is_foreign: bool,
     },
     Anonymous,
     /// Where the kernel runs the instructions that probes displaced.
@@ -67,8 +68,12 @@ impl AddressSpace {
             .map(|region| &region.backing)
     }
 
+    pub fn backings(&self) -> impl Iterator<Item = &Backing> {
+        self.regions.iter().map(|region| &region.backing)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &MappedFile> {
-        self.regions.iter().filter_map(|region| match &region.backing {
+        self.backings().filter_map(|backing| match backing {
             Backing::File(file) => Some(file),
             _ => None,
         })

@@ -20,7 +20,7 @@ use gpuprof_abi::{
 };
 use gpuprof_recording::{Identity, ProcessId, ThreadId};
 use rustc_hash::FxHashMap;
-use std::{os::fd::AsRawFd, path::PathBuf, sync::Arc};
+use std::{ops::Range, os::fd::AsRawFd, path::PathBuf, sync::Arc};
 
 /// One program in one process: what the probes call an image.
 pub struct Process {
@@ -39,6 +39,7 @@ pub struct Process {
 pub struct Python {
     pub module: Arc<Module>,
     pub interpreter: Interpreter,
+    pub gil_locks: Range<u64>,
 }
 
 impl Process {
@@ -50,13 +51,19 @@ impl Process {
         // A program that links to libpython may hold the copy of this variable that is in use.
         let copy = files.iter().find_map(|file| Some(file.module.code_type_copy?.wrapping_add(file.bias)));
         let uses_musl = files.iter().any(|file| file.module.is_musl);
+        let moved = |address: u64| address.wrapping_add(file.bias);
         let interpreter = Interpreter {
-            code_type: copy.unwrap_or(runtime.code_type.wrapping_add(file.bias)),
+            gil_holder: runtime.gil.holder.map_or(0, moved),
+            code_type: copy.unwrap_or(moved(runtime.code_type)),
             thread_values: if uses_musl { MUSL_THREAD_VALUES } else { GLIBC_THREAD_VALUES },
             reserved: 0,
             layout: runtime.layout,
         };
-        Some(Python { module: file.module.clone(), interpreter })
+        Some(Python {
+            module: file.module.clone(),
+            interpreter,
+            gil_locks: moved(runtime.gil.locks.start)..moved(runtime.gil.locks.end),
+        })
     }
 }
 

@@ -62,6 +62,10 @@ pub enum Unreadable {
 }
 
 impl Unreadable {
+    pub fn is_foreign(&self) -> bool {
+        matches!(self, Self::Elf(gpuprof_elf::Error::Foreign))
+    }
+
     pub fn is_not_elf(&self) -> bool {
         matches!(self, Self::Gone | Self::Elf(gpuprof_elf::Error::NotElf))
     }

@@ -8,10 +8,13 @@ mod sources;
 
 pub use outbox::Outbox;
 
-use crate::stack::{RawFrame, StackKey};
+use crate::{
+    Options,
+    stack::{RawFrame, StackKey},
+};
 use gpuprof_recording::{Mode, Record, StackId, Writer};
 use naming::Namer;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     fs::File,
     io,
@@ -30,24 +33,24 @@ enum Message {
     Stack(StackKey, Vec<RawFrame>),
     /// An event, whose stack is yet to be filled in.
     Event(StackKey, Record),
-    ForgetStacks,
+    KeepStacks(FxHashSet<StackKey>),
     Flush,
 }
 
 /// The thread ends when the outbox is dropped, or when the file cannot be written.
 pub fn start(
     output: File,
-    embed_source: bool,
+    options: Options,
     origin: u64,
 ) -> io::Result<(Outbox, JoinHandle<io::Result<()>>)> {
     let (sender, batches) = mpsc::sync_channel(MAX_BATCHES);
     let thread = thread::Builder::new().name("recorder".into()).stack_size(STACK_SIZE);
-    Ok((Outbox::new(sender, origin), thread.spawn(move || record(output, embed_source, &batches))?))
+    Ok((Outbox::new(sender, origin), thread.spawn(move || record(output, &options, &batches))?))
 }
 
-fn record(output: File, embed_source: bool, batches: &Receiver<Vec<Message>>) -> io::Result<()> {
+fn record(output: File, options: &Options, batches: &Receiver<Vec<Message>>) -> io::Result<()> {
     let mut writer = Writer::new(output);
-    let mut namer = Namer::new(embed_source);
+    let mut namer = Namer::new(options);
     let mut stacks: FxHashMap<StackKey, (StackId, bool)> = FxHashMap::default();
     for message in batches.iter().flatten() {
         match message {
@@ -66,7 +69,7 @@ fn record(output: File, embed_source: bool, batches: &Receiver<Vec<Message>>) ->
                 }
                 writer.write(record);
             }
-            Message::ForgetStacks => stacks.clear(),
+            Message::KeepStacks(kept) => stacks.retain(|key, _| kept.contains(key)),
             Message::Flush => {
                 writer.flush()?;
                 namer.trim();

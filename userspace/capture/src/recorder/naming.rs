@@ -2,6 +2,7 @@
 
 use super::{ownership, sources::Sources};
 use crate::{
+    Options,
     process::{Home, Module},
     stack::{KnownCode, RawFrame},
     sys::mapped,
@@ -57,7 +58,8 @@ pub struct Namer {
     kernel: FxHashMap<u64, KernelName>,
     kernel_symbols: KernelSymbols,
     sources: Sources,
-    own_home: Home,
+    /// `None` if debug files are not looked for.
+    own_home: Option<Home>,
 }
 
 fn plain(kind: FrameKind, name: &str, library: &str, writer: &mut Writer<File>) -> Frame {
@@ -66,15 +68,15 @@ fn plain(kind: FrameKind, name: &str, library: &str, writer: &mut Writer<File>) 
 }
 
 impl Namer {
-    pub fn new(embed_source: bool) -> Self {
+    pub fn new(options: &Options) -> Self {
         Self {
             modules: FxHashMap::default(),
             native: FxHashMap::default(),
             python: FxHashMap::default(),
             kernel: FxHashMap::default(),
             kernel_symbols: KernelSymbols::default(),
-            sources: Sources::new(embed_source),
-            own_home: Home::own(),
+            sources: Sources::new(options.embed_source),
+            own_home: options.thorough_names.then(Home::own),
         }
     }
 
@@ -133,8 +135,10 @@ impl Namer {
         writer: &mut Writer<File>,
     ) -> &[FrameId] {
         self.native.entry((module.id, address, searched)).or_insert_with(|| {
-            let names =
-                self.modules.entry(module.id).or_insert_with(|| ModuleNames::open(module, &self.own_home));
+            let names = self
+                .modules
+                .entry(module.id)
+                .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref()));
             let start = module.tables.function(&module.elf, address).map(|function| function.start);
             let mut functions = names.symbols.find(&module.elf, address, start);
             if functions.is_empty() {
@@ -184,17 +188,21 @@ impl Namer {
 }
 
 impl ModuleNames {
-    fn open(module: &Arc<Module>, own_home: &Home) -> Self {
+    fn open(module: &Arc<Module>, own_home: Option<&Home>) -> Self {
         let search = DebugFile(&module.elf);
         let check = |file: File| {
             let elf = Elf::parse(mapped::map(&file).ok()?).ok().filter(|elf| search.matches(elf))?;
             Some((file, elf.has_dwarf()))
         };
-        let candidates = if module.elf.has_dwarf() { Vec::new() } else { search.candidates(&module.path) };
+        let candidates = if module.elf.has_dwarf() || own_home.is_none() {
+            Vec::new()
+        } else {
+            search.candidates(&module.path)
+        };
         // The host may have the debug files that a container lacks.
         let in_host = candidates.iter().take(1).filter(|path| path.starts_with("/usr/lib/debug/.build-id"));
         let places =
-            candidates.iter().map(|path| (&*module.home, path)).chain(in_host.map(|path| (own_home, path)));
+            candidates.iter().map(|path| (&*module.home, path)).chain(own_home.into_iter().zip(in_host));
         let (debug_file, has_dwarf) =
             places.filter_map(|(home, path)| home.open(path)).find_map(check).unzip();
         Self {

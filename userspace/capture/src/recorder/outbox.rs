@@ -46,12 +46,16 @@ impl Outbox {
         self.push(Message::Record(record.into()));
     }
 
-    /// Makes sure that the recorder knows this stack. Its events must follow before another's is made known.
-    pub fn stack(&mut self, key: StackKey, frames: impl FnOnce() -> Vec<RawFrame>) {
-        if self.known_stacks.len() == MAX_KNOWN_STACKS {
-            self.known_stacks.clear();
-            self.push(Message::ForgetStacks);
+    /// Bounds the memory for stacks. Any but those `in_use` must be made known again.
+    pub fn trim_stacks(&mut self, in_use: impl Iterator<Item = StackKey>) {
+        if self.known_stacks.len() > MAX_KNOWN_STACKS {
+            self.known_stacks = in_use.collect();
+            self.push(Message::KeepStacks(self.known_stacks.clone()));
         }
+    }
+
+    /// Makes sure that the recorder knows this stack.
+    pub fn stack(&mut self, key: StackKey, frames: impl FnOnce() -> Vec<RawFrame>) {
         if self.known_stacks.insert(key) {
             let frames = frames();
             self.weight += frames.len() / 2;

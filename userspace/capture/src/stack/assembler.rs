@@ -17,6 +17,7 @@ pub struct Parts {
     /// Innermost first, as is `kernel`.
     pub python: Vec<Frame>,
     pub python_complete: bool,
+    pub holds_gil: bool,
     pub anchor: u64,
     pub kernel: Vec<u64>,
     is_stale: bool,
@@ -30,6 +31,7 @@ impl Default for Parts {
             objects: Pieces::default(),
             python: Vec::new(),
             python_complete: false,
+            holds_gil: false,
             anchor: 0,
             kernel: Vec::new(),
             is_stale: false,
@@ -43,6 +45,7 @@ impl Parts {
         self.objects.clear();
         self.python.clear();
         self.kernel.clear();
+        self.holds_gil = false;
         (self.context, self.python_complete, self.anchor, self.is_stale) = (context, false, 0, false);
     }
 
@@ -86,6 +89,7 @@ impl Assembler {
             Kind::PythonFrames => {
                 let (python, _) = PythonFrames::ref_from_prefix(record).ok()?;
                 parts.python.extend(python.frames.get(..python.len as usize)?);
+                parts.holds_gil = python.holds_gil != 0;
                 (parts.python_complete, parts.anchor) = (python.complete != 0, python.anchor);
             }
             _ => return None,

@@ -1,5 +1,6 @@
 //! From the pieces that the probes send to one stack of Python, native and kernel frames, not yet named.
 
+pub mod asleep;
 mod assembler;
 mod codes;
 mod pieces;
@@ -49,6 +50,11 @@ pub struct StackKey(u64);
 
 impl StackKey {
     pub const LOST: Self = Self(0);
+
+    /// For a stack of one Python function. Its id is a hash already.
+    pub fn of_function(code: u64) -> Self {
+        Self(!code)
+    }
 }
 
 /// Works on one stack at a time, and keeps its buffers between them.
@@ -173,7 +179,7 @@ fn native_frame(process: &Process, frame: gpuprof_unwind::Frame) -> Option<RawFr
             address: frame.address.wrapping_sub(file.bias),
             searched: frame.searched,
         },
-        Backing::Unreadable { path, base } => {
+        Backing::Unreadable { path, base, .. } => {
             RawFrame::Unreadable { path: path.clone(), offset: frame.address.wrapping_sub(*base) }
         }
         Backing::Anonymous => RawFrame::Generated,

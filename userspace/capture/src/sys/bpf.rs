@@ -1,10 +1,11 @@
-//! Links for uprobes. aya has no multi-uprobe links, and its own cannot be made from another thread.
+//! The links that aya lacks: multi-uprobe links, perf links that another thread can make, and an
+//! iterator that can be read more than once.
 
 use super::descriptor;
 use aya_obj::{
     Function,
     generated::{
-        bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI},
+        bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_ITER, BPF_TRACE_UPROBE_MULTI},
         bpf_attr, bpf_cmd, bpf_prog_type,
     },
 };
@@ -127,5 +128,22 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
             link.attach_type = BPF_PERF_EVENT as u32;
             link.__bindgen_anon_3.perf_event.bpf_cookie = cookie;
         })
+    }
+}
+
+pub fn link_iterator(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: nothing is pointed at.
+    unsafe {
+        bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+            attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
+            attributes.link_create.attach_type = BPF_TRACE_ITER as u32;
+        })
+    }
+}
+
+pub fn open_iterator(link: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: nothing is pointed at.
+    unsafe {
+        bpf(bpf_cmd::BPF_ITER_CREATE, |attributes| attributes.iter_create.link_fd = link.as_raw_fd() as u32)
     }
 }

@@ -10,7 +10,7 @@ impl Tracker {
     pub(super) fn on_fork(&mut self, event: &Event) {
         let [pid, image] = [event.values[0] as u32, event.values[1] as u32];
         let Self { roster, outbox, .. } = self;
-        let Some((parent, _)) = roster.thread_of(event, outbox) else { return };
+        let Some((parent, _)) = roster.thread_of(event.into(), outbox) else { return };
         let (space, python, home) = (parent.space.clone(), parent.python.clone(), parent.home.clone());
         let (origin, mut identity) = (Origin::Fork(parent.id), parent.identity.clone());
         identity.inner_pid = identity.inner_pid.and_then(|_| identify(pid, pid)?.inner_pid);
@@ -70,6 +70,7 @@ impl Tracker {
     pub(super) fn end_process(&mut self, image: u32, time: u64, ending: Ending) {
         let Some(process) = self.roster.remove(image, ending != Ending::Exec) else { return };
         self.allocations.end(&process, &mut self.outbox);
+        self.calls.end(image, time, &mut self.outbox);
         self.outbox.record(ProcessEnd { time: self.outbox.time(time), process: process.id, ending });
     }
 }

@@ -77,6 +77,11 @@ impl Roster {
             process.python = Some(python);
             outbox.record(process.identity.clone());
         }
+        let maps_program = new.iter().any(|module| module.elf.is_program())
+            || new.is_empty() && process.space.files().next().is_none();
+        if maps_program && let Some(limit) = super::limits::of(process, &self.options) {
+            outbox.notice(limit);
+        }
         if !new.is_empty() {
             // A Go program stays one, whichever library comes next.
             new.extend(
@@ -98,6 +103,7 @@ fn back(
     modules: &mut Modules,
     outbox: &mut Outbox,
 ) -> Backing {
+    let mut is_foreign = false;
     let module: Option<Arc<Module>> = match mapped.inode {
         _ if mapped.is_for_probes() => return Backing::Probes,
         _ if mapped.is_vdso() && mapped.addresses.start > u32::MAX.into() => modules.vdso(&process.home),
@@ -106,6 +112,11 @@ fn back(
             Ok(module) => Some(module),
             // Code generators map their output from anonymous files.
             Err(error) if error.is_not_elf() && mapped.has_no_name() => return Backing::Anonymous,
+            // This is said once for the whole process.
+            Err(error) if error.is_foreign() => {
+                is_foreign = true;
+                None
+            }
             Err(error) => {
                 outbox.notice(format!("frames in {} have no names: {error}", mapped.path.display()));
                 None
@@ -126,6 +137,7 @@ fn back(
         None => Backing::Unreadable {
             path: mapped.path.to_string_lossy().into(),
             base: mapped.addresses.start.wrapping_sub(mapped.offset),
+            is_foreign,
         },
     }
 }

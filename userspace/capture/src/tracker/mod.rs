@@ -1,6 +1,8 @@
 //! Turning the ring buffer's records into the recording's, in the order in which they came.
 
+mod events;
 mod lifecycle;
+mod limits;
 mod mappings;
 mod roster;
 
@@ -8,18 +10,19 @@ pub use roster::Roster;
 
 use crate::{
     Error, Options, Status,
-    lens::{allocation::Allocations, cpu},
+    lens::{allocation::Allocations, calls::Calls, cpu, wait::Waits},
     now,
     probes::{Counters, Probes},
     recorder::Outbox,
-    stack::{Assembler, Codes, RawFrame, Resolver, StackKey},
+    stack::{Assembler, Codes, Resolver},
 };
 use aya::maps::{MapData, RingBuf};
 use gpuprof_abi::{
     event::{Event, Free, Header, Kind},
     stack::Code,
+    wait::Wait,
 };
-use gpuprof_recording::{End, Losses, Micros, Moment, Progress, Record, StackId, marker};
+use gpuprof_recording::{End, Losses, Micros, Progress};
 use zerocopy::FromBytes;
 
 /// Under overload the ring buffer never empties, and signals and flushes must still get their turn.
@@ -33,7 +36,10 @@ pub struct Tracker {
     resolver: Resolver,
     codes: Codes,
     allocations: Allocations,
+    waits: Option<Waits>,
+    calls: Calls,
     sample_period: Micros,
+    names_kernel_frames: bool,
     /// Events of processes that were gone before they were known.
     strays: Losses,
     status: Status,
@@ -44,6 +50,7 @@ impl Tracker {
         probes: &Probes,
         options: &Options,
         roster: Roster,
+        waits: Option<Waits>,
         mut outbox: Outbox,
     ) -> Result<Self, Error> {
         Allocations::declare(&mut outbox);
@@ -55,6 +62,9 @@ impl Tracker {
             resolver: Resolver::default(),
             codes: Codes::open(probes)?,
             allocations: Allocations::open(probes)?,
+            waits,
+            calls: Calls::open(probes)?,
+            names_kernel_frames: options.thorough_names,
             sample_period: cpu::period(options.frequency),
             strays: Losses::default(),
             status: Status::default(),
@@ -99,64 +109,63 @@ impl Tracker {
             Kind::Exec => self.on_exec(event()?),
             Kind::Exit => self.on_exit(event()?),
             Kind::Free => Allocations::record_free(Free::ref_from_prefix(record).ok()?.0, &mut self.outbox),
-            kind @ (Kind::Sample | Kind::Allocation | Kind::FailedAllocation) => {
-                self.on_stack_event(kind, event()?)
+            Kind::WaitEnd => self.on_wait_end(Wait::ref_from_prefix(record).ok()?.0)?,
+            kind @ (Kind::Sample
+            | Kind::Allocation
+            | Kind::FailedAllocation
+            | Kind::WaitStart
+            | Kind::FirstCall) => {
+                let mut parts = self.assembler.take(header.stack);
+                match kind {
+                    Kind::FirstCall => self.on_first_call(event()?),
+                    // Without a stack, it is left for `look_at_sleepers`.
+                    Kind::WaitStart => {
+                        self.on_wait_start(Wait::ref_from_prefix(record).ok()?.0, Some(parts.as_mut()?))?
+                    }
+                    _ => self.on_event(kind, event()?, parts.as_deref_mut()),
+                }
+                self.assembler.recycle(parts?);
             }
             kind => self.assembler.add(kind, header.stack, record)?,
         }
         Some(())
     }
 
-    fn on_stack_event(&mut self, kind: Kind, event: &Event) {
-        let mut parts = self.assembler.take(event.header.stack);
-        let Some((process, thread)) = self.roster.thread_of(event, &mut self.outbox) else {
-            *if kind == Kind::Sample { &mut self.strays.samples } else { &mut self.strays.allocations } += 1;
-            return;
-        };
-        let mut key = StackKey::LOST;
-        if let Some(parts) = &mut parts {
-            key = self.resolver.resolve(process, parts, kind != Kind::Sample, &self.codes);
-        }
-        self.outbox.stack(key, || match &parts {
-            Some(parts) => self.resolver.frames(process, parts, &self.codes),
-            None => vec![RawFrame::Marker(marker::LOST)],
-        });
-        let at = Moment { time: self.outbox.time(event.time), thread, stack: StackId::EMPTY };
-        let record: Record = match kind {
-            Kind::Sample => cpu::sample(event, at, self.sample_period, process, parts.as_deref()).into(),
-            Kind::Allocation => self.allocations.allocation(event, at).into(),
-            _ => Allocations::failure(event, at).into(),
-        };
-        *if kind == Kind::Sample { &mut self.status.samples } else { &mut self.status.allocations } += 1;
-        self.outbox.event(key, record);
-        parts.into_iter().for_each(|parts| self.assembler.recycle(parts));
-    }
-
     /// Writes out everything so far.
     pub fn checkpoint(&mut self) -> Status {
+        self.look_at_sleepers();
+        self.write_out(now(), false)
+    }
+
+    fn write_out(&mut self, time: u64, is_last: bool) -> Status {
         self.assembler.drop_orphans();
         self.roster.tidy(&mut self.outbox);
         for process in self.roster.all() {
             self.allocations.record_totals(process, &mut self.outbox);
+            self.calls.record(process.image, time, &mut self.outbox);
         }
+        self.waits.iter_mut().for_each(|waits| waits.checkpoint(time, is_last, &mut self.outbox));
+        self.outbox
+            .trim_stacks(self.waits.iter().flat_map(Waits::stacks_in_use).chain(self.calls.stacks_in_use()));
         let mut losses = self.counters.losses();
         losses.samples += self.strays.samples;
         losses.allocations += self.strays.allocations;
-        let time = self.outbox.time(now());
+        let time = self.outbox.time(time);
         self.outbox.record(Progress { time, losses });
         self.outbox.flush();
-        let lost = losses.samples + losses.allocations + losses.frees;
+        let lost = losses.samples + losses.allocations + losses.frees + losses.waits;
         Status { elapsed: time, processes: self.roster.all().count(), lost, ..self.status }
     }
 
     pub fn finish(&mut self, ring: &mut RingBuf<MapData>) {
+        self.look_at_sleepers();
         self.counters.stop();
-        let time = self.outbox.time(now());
+        let time = now();
         // A probe that was running has a moment to finish its event.
         std::thread::sleep(std::time::Duration::from_millis(2));
         while !self.drain(ring) {}
-        self.checkpoint();
-        self.outbox.record(End { time });
+        self.write_out(time, true);
+        self.outbox.record(End { time: self.outbox.time(time) });
         self.outbox.flush();
     }
 }

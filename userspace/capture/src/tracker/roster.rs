@@ -1,7 +1,7 @@
 //! The processes that are being profiled, here and in the probes' maps.
 
 use crate::{
-    Error, now,
+    Error, Options, now,
     probes::{Probes, Table},
     process::{Home, MappingFeed, Modules, Process, identify, live_thread},
     recorder::Outbox,
@@ -9,9 +9,10 @@ use crate::{
     uprobes::{Report, Uprobes},
 };
 use gpuprof_abi::{
-    event::Event,
+    event::{Event, Who},
     python::Interpreter,
     settings::{FIRST_ADOPTED_IMAGE, MAX_PROCESSES, Tracked},
+    wait::Wait,
 };
 use gpuprof_recording::{self as recording, Coverage, Ending, Identity, Origin, ProcessId, Thread, ThreadId};
 use rustc_hash::FxHashMap;
@@ -29,6 +30,7 @@ pub struct Roster {
     pub uprobes: Uprobes,
     pub(super) interpreters: Table<u32, Interpreter>,
     pub(super) own_home: Arc<Home>,
+    pub(super) options: Options,
     tracked: Table<u32, Tracked>,
     process_count: u32,
     thread_count: u32,
@@ -37,12 +39,37 @@ pub struct Roster {
     missing: (u64, Vec<u32>),
 }
 
+/// A thread at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Seen {
+    who: Who,
+    name: [u8; 16],
+    time: u64,
+}
+
+impl From<&Event> for Seen {
+    fn from(event: &Event) -> Self {
+        Self { who: event.who, name: event.name, time: event.time }
+    }
+}
+
+impl From<&Wait> for Seen {
+    fn from(wait: &Wait) -> Self {
+        Self { who: wait.who, name: wait.name, time: wait.since }
+    }
+}
+
 pub(super) fn thread_name(name: &[u8; 16]) -> String {
     String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
 impl Roster {
-    pub fn new(probes: &Probes, feed: MappingFeed, uprobes: Uprobes) -> Result<Self, Error> {
+    pub fn new(
+        probes: &Probes,
+        feed: MappingFeed,
+        uprobes: Uprobes,
+        options: Options,
+    ) -> Result<Self, Error> {
         Ok(Self {
             processes: FxHashMap::default(),
             images: FxHashMap::default(),
@@ -52,6 +79,7 @@ impl Roster {
             interpreters: Table::open(probes, "INTERPRETERS")?,
             own_home: Arc::new(Home::own()),
             tracked: Table::open(probes, "PROCESSES")?,
+            options,
             process_count: 0,
             thread_count: 0,
             adoptions: 0,
@@ -92,16 +120,17 @@ impl Roster {
     }
 
     /// Starts profiling running processes and, if asked, their descendants.
-    pub fn adopt_all(&mut self, pids: &[u32], with_descendants: bool, outbox: &mut Outbox) {
+    pub fn adopt_all(&mut self, pids: &[u32], outbox: &mut Outbox) {
         let mut adopted: Vec<_> =
             pids.iter().copied().filter(|&pid| self.adopt(pid, Origin::Found, outbox)).collect();
         // The probes see every fork of an adopted process. One that came sooner is in the next listing.
-        while with_descendants && !adopted.is_empty() {
+        while self.options.follow_children && !adopted.is_empty() {
             let children = target::children_by_parent();
             let mut parents = VecDeque::from(std::mem::take(&mut adopted));
             while let Some(parent) = parents.pop_front() {
                 for &child in children.get(&parent).into_iter().flatten() {
-                    let origin = self.images.get(&parent).map(|image| Origin::Fork(self.processes[image].id));
+                    let origin =
+                        self.images.get(&parent).map(|image| Origin::FoundUnder(self.processes[image].id));
                     if self.adopt(child, origin.unwrap_or(Origin::Found), outbox) {
                         adopted.push(child);
                         parents.push_back(child);
@@ -182,7 +211,7 @@ impl Roster {
     }
 
     /// The process and thread of an event, with the process's mappings as they were at that moment.
-    pub(super) fn thread_of(&mut self, event: &Event, outbox: &mut Outbox) -> Option<(&Process, ThreadId)> {
+    pub(super) fn thread_of(&mut self, event: Seen, outbox: &mut Outbox) -> Option<(&Process, ThreadId)> {
         let who = event.who;
         if !self.processes.contains_key(&who.image) && self.is_current(who.pid, who.image) {
             // Its fork or exec was lost.

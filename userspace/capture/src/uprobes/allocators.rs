@@ -12,7 +12,7 @@ pub fn find(elf: &Elf, pool: Pool) -> Vec<(Function, Symbol)> {
         wanted().filter_map(|function| Some((function, elf.exported(function.symbol())?))).collect();
     // Searching the full symbol table is slow, so it is done only where an allocator is likely hidden.
     let may_hide = match pool {
-        Pool::Heap => elf.is_program() && elf.loader().is_none(),
+        Pool::Heap => elf.is_program() && elf.is_static(),
         Pool::Gpu => {
             (elf.section(".nv_fatbin").is_some() || elf.is_program())
                 && !elf.imports("__cudaRegisterFatBinary")

@@ -33,6 +33,7 @@ pub struct Program {
 impl Program {
     pub const ALLOCATOR_ENTRY: Self = Self { name: "allocator_entry", when: When::Entry };
     pub const ALLOCATOR_RETURN: Self = Self { name: "allocator_return", when: When::Return };
+    pub const EVAL_ENTRY: Self = Self { name: "eval_entry", when: When::Entry };
     pub const MALLOC_SESSION: Self = Self { name: "malloc_session", when: When::Session };
 }
 
@@ -50,6 +51,7 @@ impl Linker {
             (Program::ALLOCATOR_ENTRY, allocates),
             (Program::ALLOCATOR_RETURN, allocates),
             (Program::MALLOC_SESSION, skips_returns),
+            (Program::EVAL_ENTRY, options.has(Lens::Calls)),
         ];
         let programs: Vec<_> =
             wanted.into_iter().filter_map(|(program, is_needed)| is_needed.then_some(program)).collect();

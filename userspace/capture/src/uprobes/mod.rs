@@ -1,10 +1,10 @@
 //! The thread that sets uprobes, in each process and only there, as it maps each file.
 
-mod allocators;
+pub mod allocators;
 mod closer;
 mod links;
 mod placement;
-mod safety;
+pub mod safety;
 mod sites;
 
 use crate::{
@@ -57,7 +57,7 @@ pub struct Uprobes {
 
 /// The lenses that need uprobes.
 pub fn lenses(options: &Options) -> Vec<Lens> {
-    [Lens::Heap, Lens::Gpu].into_iter().filter(|&lens| options.has(lens)).collect()
+    [Lens::Heap, Lens::Gpu, Lens::Calls].into_iter().filter(|&lens| options.has(lens)).collect()
 }
 
 impl Uprobes {

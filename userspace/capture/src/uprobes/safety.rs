@@ -20,6 +20,8 @@ pub fn hazard(kernel: &Kernel, pid: u32, modules: &[Arc<Module>]) -> Option<Stri
         )
     } else if !kernel.return_probes_keep_shadow_stacks() && field("x86_Thread_features:").contains("shstk") {
         "it has a shadow stack, which return probes break before Linux 6.11".into()
+    } else if !matches!(field("TracerPid:"), "0" | "") {
+        "it is being debugged or traced, and probes could clash with breakpoints; detach the debugger".into()
     } else if live_thread(pid).is_some_and(|tid| tid != pid) {
         "its first thread has exited, and the kernel scopes probes by that thread".into()
     } else {

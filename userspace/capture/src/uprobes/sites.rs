@@ -7,6 +7,7 @@ use super::{
 };
 use crate::process::Module;
 use gpuprof_abi::allocation::{Function, Pool};
+use gpuprof_elf::Symbol;
 use gpuprof_recording::Lens;
 
 /// Probes that share a program.
@@ -24,6 +25,8 @@ struct Site {
 
 pub struct Sites {
     sites: Vec<Site>,
+    /// The eval loop's offset.
+    eval_loop: Option<u64>,
     /// Whether its `malloc` is known to call no other allocator. A wrapper's does.
     malloc_is_leaf: bool,
 }
@@ -32,27 +35,35 @@ impl Sites {
     pub fn find(module: &Module, lenses: &[Lens]) -> Self {
         let elf = &module.elf;
         let (mut sites, mut all_edges) = (Vec::new(), Vec::new());
+        let mut offset_in = |symbol: Symbol, arguments| {
+            let address = place(symbol, elf.bytes(symbol.range()).unwrap_or_default(), arguments);
+            all_edges.extend(edges(address, elf.bytes_from(address).unwrap_or_default()));
+            elf.offset_of(address)
+        };
         for (lens, pool) in
             [(Lens::Heap, Pool::Heap), (Lens::Gpu, Pool::Gpu)].into_iter().filter(|it| lenses.contains(&it.0))
         {
             for (function, symbol) in allocators::find(elf, pool) {
-                let address =
-                    place(symbol, elf.bytes(symbol.range()).unwrap_or_default(), function.arguments());
-                sites.extend(elf.offset_of(address).map(|offset| Site { lens, function, offset }));
-                all_edges.extend(edges(address, elf.bytes_from(address).unwrap_or_default()));
+                sites.extend(offset_in(symbol, function.arguments()).map(|offset| Site {
+                    lens,
+                    function,
+                    offset,
+                }));
             }
         }
+        let runtime = module.runtime().filter(|_| lenses.contains(&Lens::Calls));
+        let eval_loop = runtime.and_then(|runtime| offset_in(runtime.eval_loop, 2));
         let _ = module.probe_edges.set(all_edges);
         sites.sort_by_key(|site| !site.function.releases());
-        Self { sites, malloc_is_leaf: elf.exported("gnu_get_libc_version").is_some() }
+        Self { sites, eval_loop, malloc_is_leaf: elf.exported("gnu_get_libc_version").is_some() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sites.is_empty()
+        self.sites.is_empty() && self.eval_loop.is_none()
     }
 
     pub fn has(&self, lens: Lens) -> bool {
-        self.sites.iter().any(|site| site.lens == lens)
+        self.sites.iter().any(|site| site.lens == lens) || (lens == Lens::Calls && self.eval_loop.is_some())
     }
 
     /// In the order in which they must be set: returns before entries, and frees before allocations.
@@ -68,6 +79,15 @@ impl Sites {
             batch(Program::ALLOCATOR_RETURN, &|function| function.needs_return() && !is_session(function)),
             batch(Program::ALLOCATOR_ENTRY, &|function| !is_session(function)),
             batch(Program::MALLOC_SESSION, &is_session),
+            Batch {
+                program: Program::EVAL_ENTRY,
+                points: self
+                    .eval_loop
+                    .filter(|_| lens == Lens::Calls)
+                    .map(|at| (at, 0))
+                    .into_iter()
+                    .collect(),
+            },
         ];
         batches.into_iter().filter(|batch| !batch.points.is_empty()).collect()
     }

@@ -1,19 +1,20 @@
-use crate::capturing::{Capturing, Mode};
+use crate::{
+    capturing::{Capturing, Mode},
+    selecting::Selecting,
+};
 use anyhow::Result;
-use gpuprof_capture::{Caller, Selection, Target};
+use gpuprof_capture::Caller;
 
 #[derive(clap::Args)]
 pub struct Attach {
-    /// The process, or one of its threads; may be repeated
-    #[arg(short, long, value_delimiter = ',', required = true)]
-    pid: Vec<u32>,
+    #[command(flatten)]
+    selecting: Selecting,
     #[command(flatten)]
     capturing: Capturing,
 }
 
 impl Attach {
     pub fn run(self) -> Result<()> {
-        let target = Target::running(&Selection::Pids(self.pid))?;
-        self.capturing.capture(target, &Caller::find(), Mode::Attach).map(drop)
+        self.capturing.capture(self.selecting.target()?, &Caller::find(), Mode::Attach).map(drop)
     }
 }

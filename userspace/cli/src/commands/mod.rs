@@ -1,6 +1,8 @@
 //! One file for each command.
 
 mod attach;
+mod doctor;
+mod dump;
 mod export;
 mod flamegraph;
 pub mod report;
@@ -15,6 +17,10 @@ pub enum Command {
     Attach(attach::Attach),
     /// Profile a command from its first instruction (needs root; the command runs as you)
     Run(run::Run),
+    /// Show every thread's state and stack, now, without stopping it (needs root)
+    Dump(dump::Dump),
+    /// Say what works on this machine and for a process, and how to fix what does not
+    Doctor(doctor::Doctor),
     /// Show where time and memory went, and how complete the capture was
     Report(report::Report),
     /// Draw an interactive flame graph
@@ -27,6 +33,8 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Run(command) => return command.run(),
+            Self::Doctor(command) => return command.run(),
+            Self::Dump(command) => command.run(),
             Self::Attach(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Flamegraph(command) => command.run(),

@@ -31,7 +31,7 @@ impl Report {
         }
         profile.damage.iter().for_each(|damage| console::warn(&damage.to_string()));
         if self.json {
-            return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&overview)?)?);
+            return console::print_json(&overview);
         }
         Ok(print(&view, &overview, self.top, io::stdout())?)
     }

@@ -9,16 +9,22 @@ use std::{fmt, str::FromStr};
 #[serde(rename_all = "lowercase")]
 pub enum Lens {
     Cpu,
+    Wall,
+    Gil,
+    Calls,
     Heap,
     Gpu,
 }
 
 impl Lens {
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::Heap, Self::Gpu];
+    pub const ALL: [Self; 6] = [Self::Cpu, Self::Wall, Self::Gil, Self::Calls, Self::Heap, Self::Gpu];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
+            Self::Wall => "wall",
+            Self::Gil => "gil",
+            Self::Calls => "calls",
             Self::Heap => "heap",
             Self::Gpu => "gpu",
         }
@@ -82,6 +88,9 @@ pub struct Losses {
     pub uncounted_calls: u64,
     /// Forks, execs and exits.
     pub process_events: u64,
+    pub waits: u64,
+    /// Entries to the eval loop.
+    pub calls: u64,
 }
 
 /// Something that limits what the recording shows, in words for the user.

@@ -11,7 +11,7 @@ pub struct Moment {
     pub stack: StackId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Mode {
     User,
     Kernel,
@@ -26,6 +26,41 @@ pub struct Sample {
     /// The time that this sample stands for.
     pub weight: Micros,
     pub mode: Mode,
+    pub holds_gil: bool,
+}
+
+/// What a thread that is off the CPU waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reason {
+    /// It is ready to run.
+    Cpu,
+    Io,
+    Lock,
+    Gil,
+    Sleep,
+    Child,
+    /// By a signal or a debugger.
+    Stopped,
+    Other,
+}
+
+/// A thread was off the CPU from `at.time` on. A long wait comes in parts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub at: Moment,
+    pub length: Micros,
+    /// How many such waits it stands for.
+    pub weight: u64,
+    pub reason: Reason,
+    pub holds_gil: bool,
+}
+
+/// Entries to the eval loop since the last such record. The stack is the one function that was entered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    pub at: Moment,
+    pub count: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

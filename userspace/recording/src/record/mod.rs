@@ -65,6 +65,8 @@ records! {
     33 Free,
     34 FailedAllocation,
     35 Totals,
+    36 Wait,
+    37 Calls,
 }
 
 impl Record {
@@ -76,6 +78,8 @@ impl Record {
     fn moment_mut(&mut self) -> Option<&mut Moment> {
         match self {
             Self::Sample(Sample { at, .. })
+            | Self::Wait(Wait { at, .. })
+            | Self::Calls(Calls { at, .. })
             | Self::Allocation(Allocation { at, .. })
             | Self::FailedAllocation(FailedAllocation { at, .. }) => Some(at),
             _ => None,

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub enum Origin {
     /// It was running before the capture, or gpuprof started it.
     Found,
+    /// It too was running before the capture, as a child of this one.
+    FoundUnder(ProcessId),
     Fork(ProcessId),
     Exec(ProcessId),
 }

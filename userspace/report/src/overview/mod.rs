@@ -1,5 +1,7 @@
 //! `gpuprof report` as text.
 
+mod waiting;
+
 use crate::{
     Terminal,
     units::{bytes, count, counted, percent, time},
@@ -16,6 +18,9 @@ pub fn write(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) 
     if let Some(section) = &overview.cpu {
         cpu(view, section, out);
     }
+    overview.wall.iter().for_each(|section| waiting::wall(view, section, out));
+    overview.gil.iter().for_each(|section| waiting::gil(view, section, out));
+    overview.calls.iter().for_each(|section| waiting::calls(view, section, out));
     for (&pool, section) in &overview.memory {
         memory(view, pool, section, overview.launched, out);
     }
@@ -191,14 +196,28 @@ fn capture(overview: &Overview, out: &mut Terminal) {
         .losses
         .samples
         .saturating_add(overview.losses.allocations)
-        .saturating_add(overview.losses.frees);
+        .saturating_add(overview.losses.frees)
+        .saturating_add(overview.losses.waits);
     out.heading("Capture", &format!("{} lost", counted(lost, "event")));
     let cpu = overview.cpu.iter().filter_map(|cpu| stacks("CPU stack", &cpu.quality));
     let memory = overview
         .memory
         .iter()
         .filter_map(|(pool, memory)| stacks(&format!("{} stack", pool.name()), &memory.quality));
-    cpu.chain(memory).for_each(|line| out.paragraph(&line));
+    let waits = overview.wall.iter().filter_map(|wall| stacks("wait stack", &wall.quality));
+    cpu.chain(waits).chain(memory).for_each(|line| out.paragraph(&line));
+    if let Some(delay) = &overview.probe_delay {
+        let (median, longest) = (time(delay.median_us), time(delay.longest_us));
+        let [probed, never] =
+            [delay.probed, delay.never_probed].map(|number| counted(number as u64, "new process"));
+        let late =
+            (delay.probed > 0).then(|| format!("in the first {median} (at most {longest}) of {probed}"));
+        let parts: Vec<_> = late
+            .into_iter()
+            .chain((delay.never_probed > 0).then(|| format!("in the whole of {never}")))
+            .collect();
+        out.paragraph(&format!("allocations went unseen {}", parts.join(", and ")));
+    }
     if let Some(heap) = overview.memory.get(&Pool::Heap).filter(|heap| heap.estimated && heap.held.count > 0)
     {
         out.paragraph(&format!(

@@ -1,0 +1,216 @@
+//! The `wall` and `gil` lenses: time off the CPU, from the scheduler's tracepoints.
+//!
+//! A stack can be taken only as the thread leaves the CPU, before the length of its wait is known,
+//! and some threads leave it 100,000 times a second. So a stack is taken with a chance in proportion
+//! to how long the thread last waited at the same place, and stands for the waits that were skipped.
+
+use crate::{
+    output::{now, send},
+    settings::{count, setting, stopped},
+    stack::{describe, send_stack},
+    task::{PROCESSES, Task, profiled, thread_key, user_registers},
+};
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    helpers::generated::{bpf_get_prandom_u32, bpf_probe_read_kernel, bpf_seq_write, bpf_task_pt_regs},
+    macros::{map, raw_tracepoint},
+    maps::{Array, HashMap, PerCpuArray},
+    programs::RawTracePointContext,
+};
+use core::{ffi::c_void, mem::MaybeUninit};
+use gpuprof_abi::{
+    arch::Registers,
+    event::{Header, Kind, Who},
+    settings::Counter,
+    stack::Context,
+    wait::{SITES, Site, ThreadWaits, Wait},
+};
+
+/// By the kernel's own thread id. Userspace sets the size.
+#[map]
+pub static WAITS: HashMap<u32, ThreadWaits> = HashMap::with_max_entries(1, 0);
+
+/// A zeroed value to start an entry from.
+#[map]
+static NO_WAITS: Array<ThreadWaits> = Array::with_max_entries(1, 0);
+
+/// The current window's number, and how many stacks this CPU has taken in it.
+#[map]
+static WAIT_BUDGET: PerCpuArray<[u64; 2]> = PerCpuArray::with_max_entries(1, 0);
+
+const MILLISECOND: u64 = 1_000_000;
+const WINDOW: u64 = 100 * MILLISECOND;
+/// What is expected of a wait at a new place.
+const FIRST_GUESS: u64 = 4 * MILLISECOND;
+/// A wait without a stack is given one by userspace once it has lasted this long.
+const OVERDUE: u64 = 20 * MILLISECOND;
+const PF_EXITING: u32 = 4;
+
+#[inline(always)]
+fn waits_of(key: u32) -> Option<&'static mut ThreadWaits> {
+    WAITS.get_ptr_mut(key).map(|waits| unsafe { &mut *waits })
+}
+
+#[inline(always)]
+fn new_waits(key: u32) -> Option<&'static mut ThreadWaits> {
+    let _ = WAITS.insert(key, NO_WAITS.get(0)?, BPF_NOEXIST.into());
+    waits_of(key).or_else(|| {
+        count(Counter::LostWaits);
+        None
+    })
+}
+
+#[inline(always)]
+fn is_exiting(task: Task) -> bool {
+    task.field::<u32>(setting!(offsets.task_flags)) & PF_EXITING != 0
+}
+
+#[inline(always)]
+fn begin(wait: &mut Wait, task: Task, who: Who, state: u32, registers: &Registers) {
+    let [first, second, _] = registers.arguments();
+    wait.header = Header { kind: Kind::WaitStart as u32, stack: 0 };
+    (wait.who, wait.name) = (who, task.field(setting!(offsets.task_name)));
+    (wait.state, wait.key) = (state, task.field(setting!(offsets.task_pid)));
+    wait.call = [if registers.is_32_bit() { u64::MAX } else { registers.orig_ax }, first, second];
+    (wait.since, wait.woken, wait.until, wait.odds) = (now(), 0, 0, 1);
+}
+
+#[inline(always)]
+fn announce(kind: Kind, wait: &Wait) {
+    let sent = send(kind, wait.header.stack, |record: &mut Wait| {
+        *record = Wait { header: record.header, ..*wait };
+        true
+    });
+    if !sent && kind == Kind::WaitEnd {
+        count(Counter::LostWaits);
+    }
+}
+
+#[raw_tracepoint(tracepoint = "sched_switch")]
+pub fn thread_switch(context: RawTracePointContext) -> u32 {
+    arrive(Task(context.arg(2)));
+    leave(context.arg::<u64>(0) as u8 != 0);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_wakeup")]
+pub fn thread_wakeup(context: RawTracePointContext) -> u32 {
+    let waits = waits_of(Task(context.arg(0)).field(setting!(offsets.task_pid)));
+    if let Some(ThreadWaits { last: wait @ Wait { woken: 0, until: 0, .. }, .. }) = waits {
+        wait.woken = now();
+    }
+    0
+}
+
+#[inline(always)]
+fn leave(is_preempted: bool) -> Option<()> {
+    let (who, task) = (profiled()?, Task::current());
+    if is_exiting(task) {
+        return None;
+    }
+    let waits = waits_of(thread_key()).or_else(|| new_waits(thread_key()))?;
+    let registers = unsafe { &*user_registers() };
+    let state = if is_preempted { 0 } else { task.field(setting!(offsets.task_state)) };
+    begin(&mut waits.last, task, who, state, registers);
+
+    // A thread can be preempted anywhere, and where says nothing of how long.
+    let place =
+        if state == 0 { 1 } else { (registers.ip ^ registers.sp).wrapping_mul(0x9E37_79B9_7F4A_7C15) };
+    waits.last_site = place >> 61;
+    let site = &mut waits.sites[waits.last_site as usize % SITES];
+    if site.place != place {
+        *site = Site { place, length: FIRST_GUESS };
+    }
+    let [window, taken] = unsafe { &mut *WAIT_BUDGET.get_ptr_mut(0)? };
+    if *window != waits.last.since / WINDOW {
+        (*window, *taken) = (waits.last.since / WINDOW, 0);
+    }
+    // The time that a stack should stand for. It rises steeply as the CPU's budget is used.
+    let grain = MILLISECOND * (1 + *taken * *taken / 256);
+    waits.last.odds = (grain / site.length.max(1000)).max(1);
+    waits.last.coarsest = (8 * grain).max(50 * MILLISECOND);
+    if u64::from(unsafe { bpf_get_prandom_u32() }) % waits.last.odds == 0 {
+        *taken += 1;
+        // Even if there was no room for it, the wait must count.
+        waits.last.header.stack = send_stack(who.image).max(1);
+        announce(Kind::WaitStart, &waits.last);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn arrive(task: Task) -> Option<()> {
+    let waits = waits_of(task.field(setting!(offsets.task_pid)))
+        .filter(|waits| waits.last.until == 0 && !stopped())?;
+    waits.last.until = now();
+    let length = waits.last.until.wrapping_sub(waits.last.since);
+    let site = &mut waits.sites[waits.last_site as usize % SITES];
+    // It falls slowly, so that a place where long and short waits mix stays well sampled.
+    site.length = length.max(site.length - site.length / 8);
+    if waits.last.since != 0 && waits.last.weight(length) != 0 {
+        announce(Kind::WaitEnd, &waits.last);
+    }
+    Some(())
+}
+
+/// The kernel's `struct bpf_iter__task`.
+#[repr(C)]
+pub struct TaskIteration {
+    /// It starts with the file to write to.
+    meta: *const *mut c_void,
+    task: *mut c_void,
+}
+
+/// Writes a [`gpuprof_abi::wait::Sleeper`] for each thread that has long been off the CPU without a
+/// stack, and for each that has not been seen yet, such as one that was blocked before the attach.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub extern "C" fn list_sleepers(iteration: *const TaskIteration) -> u32 {
+    let (file, pointer) = unsafe { (*(*iteration).meta, (*iteration).task) };
+    if pointer.is_null() {
+        return 0;
+    }
+    let task = Task(pointer as u64);
+    let pid = task.pid();
+    let Some(tracked) =
+        unsafe { PROCESSES.get(pid) }.filter(|tracked| tracked.dormant == 0 && !is_exiting(task))
+    else {
+        return 0;
+    };
+    let mut context = MaybeUninit::<Context>::zeroed();
+    let context = unsafe { context.assume_init_mut() };
+    let registers = unsafe { bpf_task_pt_regs(pointer.cast()) };
+    unsafe {
+        bpf_probe_read_kernel(
+            (&raw mut context.registers).cast(),
+            size_of::<Registers>() as u32,
+            registers as _,
+        )
+    };
+    let key = task.field(setting!(offsets.task_pid));
+    let wait = match waits_of(key) {
+        Some(ThreadWaits { last, .. })
+            if last.until == 0 && last.header.stack <= 1 && now() - last.since > OVERDUE =>
+        {
+            last
+        }
+        Some(_) => return 0,
+        None => {
+            let Some(ThreadWaits { last, .. }) = new_waits(key) else { return 0 };
+            let who = Who { pid, tid: task.tid(), image: tracked.image, reserved: 0 };
+            begin(last, task, who, task.field(setting!(offsets.task_state)), &context.registers);
+            if task.field::<u8>(setting!(offsets.task_on_cpu)) != 0 {
+                last.until = last.since;
+            }
+            last
+        }
+    };
+    wait.odds = 1;
+    describe(task, context);
+    let thread_pointer = task.thread_pointer();
+    let write = |data: *const c_void, size: usize| unsafe { bpf_seq_write(file.cast(), data, size as u32) };
+    write((&raw const *wait).cast(), size_of::<Wait>());
+    write((&raw const *context).cast(), size_of::<Context>());
+    write((&raw const thread_pointer).cast(), size_of::<u64>());
+    0
+}

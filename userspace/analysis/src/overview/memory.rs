@@ -1,0 +1,129 @@
+//! One section for each pool of memory.
+
+use super::{Row, Sums};
+use crate::{Cost, Group, Grouping, Measure, Metric, Quality, View};
+use gpuprof_recording::{Micros, Pool};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::{cmp::Reverse, collections::BTreeMap};
+
+#[derive(Serialize)]
+pub struct Memory {
+    /// Whether any process had this pool's allocator, and was probed.
+    pub probed: bool,
+    /// Whether all but `exact` come from sampled stacks.
+    pub estimated: bool,
+    pub sample_bytes: u64,
+    /// Counted in the kernel. Absent when a filter takes only part of a process.
+    pub exact: Option<Exact>,
+    #[serde(flatten)]
+    pub held: Held,
+    pub peak_time_us: Micros,
+    pub quality: Quality,
+    pub own_lines: Vec<Row<Held>>,
+    pub own_functions: Vec<Row<Held>>,
+    pub failures: Vec<Row<Failure>>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Exact {
+    pub bytes: u64,
+    pub count: u64,
+    pub failures: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Held {
+    pub allocated: u64,
+    pub count: u64,
+    pub peak: u64,
+    pub live: u64,
+}
+
+#[derive(Serialize)]
+pub struct Failure {
+    pub function: String,
+    /// 0 for a null pointer.
+    pub code: u32,
+    pub calls: u64,
+    pub largest: u64,
+}
+
+impl View<'_> {
+    pub(super) fn memory(&self, pool: Pool, rows: usize) -> Memory {
+        let profile = self.profile;
+        let [allocated, count, peak, live] =
+            Measure::ALL.map(|measure| self.total(Metric::Memory(pool, measure)));
+        let held = Held { allocated, count, peak, live };
+        let totals = profile.totals.values().flat_map(|totals| &totals.allocators);
+        let exact = totals.filter(|entry| profile.tables[entry.allocator].pool == pool).fold(
+            Exact::default(),
+            |sum, entry| Exact {
+                bytes: sum.bytes.saturating_add(entry.bytes),
+                count: sum.count.saturating_add(entry.count),
+                failures: sum.failures.saturating_add(entry.failures),
+            },
+        );
+        Memory {
+            probed: profile.covered.keys().any(|&(lens, _)| lens == pool.lens()) || count > 0,
+            estimated: profile.is_estimate(Metric::Memory(pool, Measure::Allocated)),
+            sample_bytes: if pool == Pool::Heap { profile.start.sample_bytes } else { 0 },
+            exact: Some(exact).filter(|_| profile.scope.takes_processes_whole() && !self.is_filtered()),
+            held,
+            peak_time_us: profile.pools.get(&pool).map_or(0, |books| books.peak_time),
+            quality: profile.quality(pool.lens()),
+            own_lines: self.top_held(pool, Grouping::OwnLine, held, rows),
+            own_functions: self.top_held(pool, Grouping::OwnFunction, held, rows),
+            failures: self.failures(pool, rows),
+        }
+    }
+
+    /// Ranked by their largest share of any of the three sizes, so that a line that keeps little by
+    /// little is not hidden by those that churn.
+    fn top_held(&self, pool: Pool, grouping: Grouping, whole: Held, rows: usize) -> Vec<Row<Held>> {
+        let [allocated, count, peak, live] =
+            Measure::ALL.map(|measure| self.sums(Metric::Memory(pool, measure), grouping));
+        let own = |sums: &FxHashMap<Group, Sums>, group: &Group| sums.get(group).map_or(0, |sums| sums.own);
+        let figures = |group| Held {
+            allocated: own(&allocated, group),
+            count: own(&count, group),
+            peak: own(&peak, group),
+            live: own(&live, group),
+        };
+        let mut all: Vec<_> =
+            count.keys().map(|group| (group, figures(group))).filter(|(_, held)| held.count > 0).collect();
+        let share = |part: u64, whole: u64| (part as f64 / whole.max(1) as f64 * 1e9) as u64;
+        let rank = |held: &Held| {
+            // Next to the peak, a few bytes left at exit are no news.
+            let shares = [
+                share(held.allocated, whole.allocated),
+                share(held.peak, whole.peak),
+                share(held.live, whole.peak.max(whole.live)),
+            ];
+            shares.into_iter().max()
+        };
+        all.sort_unstable_by_key(|(group, held)| (Reverse(rank(held)), *group));
+        all.truncate(rows);
+        all.sort_by_key(|(_, held)| Reverse(held.allocated));
+        all.into_iter().map(|(group, held)| self.row(group.clone(), held)).collect()
+    }
+
+    fn failures(&self, pool: Pool, rows: usize) -> Vec<Row<Failure>> {
+        let mut merged: BTreeMap<_, (u64, u64)> = BTreeMap::new();
+        for (&(allocator, code, thread, stack), &(largest, calls)) in &self.profile.failures {
+            let allocator = &self.profile.tables[allocator];
+            if allocator.pool == pool && self.keeps(stack) {
+                let group =
+                    self.group(&Cost { thread, stack, waiting: None, value: calls }, Grouping::OwnLine);
+                let sums = merged.entry((group, &allocator.name, code)).or_default();
+                *sums = (sums.0.max(largest), sums.1 + calls);
+            }
+        }
+        let mut merged: Vec<_> = merged.into_iter().collect();
+        merged.sort_by_key(|(_, (_, calls))| Reverse(*calls));
+        let row = |((group, function, code), (largest, calls)): ((_, &String, _), _)| {
+            self.row(group, Failure { function: function.clone(), code, calls, largest })
+        };
+        merged.into_iter().take(rows).map(row).collect()
+    }
+}

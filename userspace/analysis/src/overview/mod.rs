@@ -1,0 +1,134 @@
+//! What `gpuprof report` says. Its JSON is these structs.
+
+mod memory;
+mod processes;
+mod waiting;
+
+pub use crate::grouping::Sums;
+pub use memory::*;
+pub use processes::*;
+pub use waiting::*;
+
+use crate::{Activity, Group, Grouping, Metric, Quality, View};
+use gpuprof_recording::{Lens, Losses, Micros, Mode, Pool};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub struct Overview {
+    pub host: String,
+    pub kernel: String,
+    pub started_unix_us: Micros,
+    pub duration_us: Micros,
+    /// Whether gpuprof started the target. If not, what it allocated earlier is not known.
+    pub launched: bool,
+    pub lenses: Vec<String>,
+    /// Busiest first.
+    pub processes: Vec<ProcessRow>,
+    pub cpu: Option<Cpu>,
+    pub wall: Option<Wall>,
+    pub gil: Option<Gil>,
+    pub calls: Option<Calls>,
+    pub memory: BTreeMap<Pool, Memory>,
+    pub probe_delay: Option<ProbeDelay>,
+    pub losses: Losses,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Cpu {
+    pub total_us: Micros,
+    pub kernel_us: Micros,
+    /// Spent in gpuprof's probes, and left out of every other figure.
+    pub probe_us: Micros,
+    pub frequency: u32,
+    pub first_sample_us: Option<Micros>,
+    pub quality: Quality,
+    pub own_lines: Vec<Row<Sums>>,
+    pub own_functions: Vec<Row<Sums>>,
+    pub functions: Vec<Row<Sums>>,
+}
+
+#[derive(Serialize)]
+pub struct Row<T> {
+    #[serde(flatten)]
+    pub group: Group,
+    /// The line's text, if the recording has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    #[serde(flatten)]
+    pub figures: T,
+}
+
+impl Overview {
+    pub fn keep_only(&mut self, lens: Lens) {
+        self.cpu.take_if(|_| lens != Lens::Cpu);
+        self.wall.take_if(|_| lens != Lens::Wall);
+        self.gil.take_if(|_| lens != Lens::Gil);
+        self.calls.take_if(|_| lens != Lens::Calls);
+        self.memory.retain(|pool, _| pool.lens() == lens);
+    }
+}
+
+impl View<'_> {
+    /// With at most `rows` rows in each table.
+    pub fn overview(&self, rows: usize) -> Overview {
+        let profile = self.profile;
+        let pools = Pool::ALL.into_iter().filter(|pool| profile.start.has(pool.lens()));
+        let mut warnings: Vec<_> =
+            profile.damage.iter().map(ToString::to_string).chain(profile.notices.clone()).collect();
+        for caveat in Metric::all().flat_map(|metric| profile.caveats(metric)) {
+            if !warnings.contains(&caveat) {
+                warnings.push(caveat);
+            }
+        }
+        Overview {
+            host: profile.start.host.clone(),
+            kernel: profile.start.kernel.clone(),
+            started_unix_us: profile.start.unix_time,
+            duration_us: profile
+                .duration
+                .min(profile.scope.to.unwrap_or(Micros::MAX))
+                .saturating_sub(profile.scope.from),
+            launched: profile.start.launched,
+            lenses: profile.start.lenses.clone(),
+            processes: self.processes(),
+            cpu: profile.start.has(Lens::Cpu).then(|| self.cpu(rows)),
+            wall: profile.start.has(Lens::Wall).then(|| self.wall(rows)),
+            gil: profile.start.has(Lens::Gil).then(|| self.gil(rows)),
+            calls: profile.start.has(Lens::Calls).then(|| self.calls(rows)),
+            memory: pools.map(|pool| (pool, self.memory(pool, rows))).collect(),
+            probe_delay: self.probe_delay(),
+            losses: profile.losses,
+            warnings,
+        }
+    }
+
+    fn row<T>(&self, group: Group, figures: T) -> Row<T> {
+        Row { source: group.line.and_then(|line| self.source_line(&group.file, line)), group, figures }
+    }
+
+    fn top(&self, metric: Metric, grouping: Grouping, rows: usize) -> Vec<Row<Sums>> {
+        let mut sums: Vec<_> =
+            self.sums(metric, grouping).into_iter().filter(|(_, sums)| sums.own > 0).collect();
+        sums.sort_unstable_by(|a, b| b.1.own.cmp(&a.1.own).then_with(|| a.0.cmp(&b.0)));
+        sums.into_iter().take(rows).map(|(group, sums)| self.row(group, sums)).collect()
+    }
+
+    fn cpu(&self, rows: usize) -> Cpu {
+        let top = |grouping| self.top(Metric::Cpu, grouping, rows);
+        let kernel = self.profile.times.costs(|state| state.activity == Activity::Running(Mode::Kernel));
+        let kernel = kernel.into_iter().filter(|cost| self.keeps(cost.stack));
+        Cpu {
+            total_us: self.total(Metric::Cpu),
+            kernel_us: kernel.fold(0, |sum, cost| sum.saturating_add(cost.value)),
+            probe_us: self.total(Metric::Probes),
+            first_sample_us: self.profile.first_sample,
+            frequency: self.profile.start.frequency,
+            quality: self.profile.quality(Lens::Cpu),
+            own_lines: top(Grouping::OwnLine),
+            own_functions: top(Grouping::OwnFunction),
+            functions: top(Grouping::Function),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What each thread was doing, and for how long.
+
+use crate::{Cost, Scope};
+use gpuprof_recording::{Micros, Mode, Moment, Reason, Sample, StackId, ThreadId, Wait};
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Activity {
+    Running(Mode),
+    Waiting(Reason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct State {
+    pub activity: Activity,
+    pub holds_gil: bool,
+}
+
+#[derive(Default)]
+pub struct Times {
+    spent: FxHashMap<(ThreadId, StackId, State), Micros>,
+    /// Each thread's last state, with when and where it was seen.
+    pub latest: FxHashMap<ThreadId, (Moment, State)>,
+}
+
+impl Times {
+    pub fn add_sample(&mut self, sample: &Sample) {
+        self.add(
+            sample.at,
+            State { activity: Activity::Running(sample.mode), holds_gil: sample.holds_gil },
+            sample.weight,
+        );
+    }
+
+    /// Only the part of it that is within the scope's time counts. Returns whether there is any.
+    pub fn add_wait(&mut self, wait: &Wait, scope: &Scope) -> bool {
+        let end = wait.at.time.saturating_add(wait.length).min(scope.to.unwrap_or(Micros::MAX));
+        let length = end.saturating_sub(wait.at.time.max(scope.from));
+        if length > 0 {
+            let state = State { activity: Activity::Waiting(wait.reason), holds_gil: wait.holds_gil };
+            self.add(wait.at, state, length.saturating_mul(wait.weight));
+        }
+        length > 0
+    }
+
+    fn add(&mut self, at: Moment, state: State, time: Micros) {
+        let spent = self.spent.entry((at.thread, at.stack, state)).or_default();
+        *spent = spent.saturating_add(time);
+        self.latest.insert(at.thread, (at, state));
+    }
+
+    pub fn costs(&self, counts: impl Fn(State) -> bool) -> Vec<Cost> {
+        let cost = |(&(thread, stack, state), &value): (&(_, _, State), _)| {
+            let waiting = if let Activity::Waiting(reason) = state.activity { Some(reason) } else { None };
+            counts(state).then_some(Cost { thread, stack, waiting, value })
+        };
+        self.spent.iter().filter_map(cost).collect()
+    }
+}
+
+/// It completes "the thread is …".
+pub fn describe(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Cpu => "waiting for a CPU",
+        Reason::Io => "waiting for I/O",
+        Reason::Lock => "waiting for a lock",
+        Reason::Gil => "waiting for the GIL",
+        Reason::Sleep => "sleeping",
+        Reason::Child => "waiting for a child",
+        Reason::Stopped => "stopped",
+        Reason::Other => "waiting",
+    }
+}

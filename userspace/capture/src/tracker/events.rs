@@ -1,0 +1,94 @@
+//! The events that have a stack.
+
+use super::{Tracker, roster::Seen};
+use crate::{
+    lens::{
+        allocation::Allocations,
+        cpu,
+        wait::{self, Begun},
+    },
+    stack::{self, Parts, RawFrame, StackKey},
+};
+use gpuprof_abi::{
+    event::{Event, Kind},
+    wait::Wait,
+};
+use gpuprof_recording::{Moment, Record, StackId, ThreadId, marker};
+
+impl Tracker {
+    /// Makes the stack known to the recorder. `None` if the process is not known.
+    fn stack_of(
+        &mut self,
+        seen: Seen,
+        parts: Option<&mut Parts>,
+        after_call: bool,
+    ) -> Option<(ThreadId, StackKey)> {
+        let (process, thread) = self.roster.thread_of(seen, &mut self.outbox)?;
+        let Some(parts) = parts else {
+            self.outbox.stack(StackKey::LOST, || vec![RawFrame::Marker(marker::LOST)]);
+            return Some((thread, StackKey::LOST));
+        };
+        if !self.names_kernel_frames {
+            parts.kernel.clear();
+        }
+        let key = self.resolver.resolve(process, parts, after_call, &self.codes);
+        self.outbox.stack(key, || self.resolver.frames(process, parts, &self.codes));
+        Some((thread, key))
+    }
+
+    pub(super) fn on_event(&mut self, kind: Kind, event: &Event, mut parts: Option<&mut Parts>) {
+        let Some((thread, key)) = self.stack_of(event.into(), parts.as_deref_mut(), kind != Kind::Sample)
+        else {
+            *if kind == Kind::Sample { &mut self.strays.samples } else { &mut self.strays.allocations } += 1;
+            return;
+        };
+        let process = self.roster.get(event.who.image).expect("it has just been found");
+        let at = Moment { time: self.outbox.time(event.time), thread, stack: StackId::EMPTY };
+        let record: Record = match kind {
+            Kind::Sample => cpu::sample(event, at, self.sample_period, process, parts.as_deref()).into(),
+            Kind::Allocation => self.allocations.allocation(event, at).into(),
+            _ => Allocations::failure(event, at).into(),
+        };
+        *if kind == Kind::Sample { &mut self.status.samples } else { &mut self.status.allocations } += 1;
+        self.outbox.event(key, record);
+    }
+
+    pub(super) fn on_first_call(&mut self, event: &Event) {
+        let Some((_, thread)) = self.roster.thread_of(event.into(), &mut self.outbox) else { return };
+        let code = self.codes.get(event.values[0]);
+        let key = StackKey::of_function(code.map_or(0, |code| code.id));
+        // Before its first instruction, a function is on the line that defines it.
+        let frame = |code: &_| RawFrame::Python { code: std::sync::Arc::clone(code), offset: -1 };
+        self.outbox.stack(key, || vec![code.map_or(RawFrame::Marker(marker::UNKNOWN_PYTHON), frame)]);
+        self.calls.add(event, thread, key);
+    }
+
+    pub(super) fn on_wait_start(&mut self, wait: &Wait, parts: Option<&mut Parts>) -> Option<()> {
+        let holds_gil = parts.as_ref().is_some_and(|parts| parts.holds_gil);
+        let (thread, stack) = self.stack_of(wait.into(), parts, false)?;
+        let reason = wait::reason(wait, self.roster.get(wait.who.image)?);
+        self.waits.as_mut()?.begin(wait, Begun { thread, stack, reason, holds_gil });
+        Some(())
+    }
+
+    pub(super) fn on_wait_end(&mut self, wait: &Wait) -> Option<()> {
+        if !self.waits.as_ref()?.has_begun(wait) {
+            self.on_wait_start(wait, None);
+        }
+        self.waits.as_mut()?.end(wait, &mut self.outbox);
+        Some(())
+    }
+
+    /// Reads the stacks of the threads that were blocked before the attach, or that were not expected
+    /// to block for long. Call it with the ring buffer drained.
+    pub(super) fn look_at_sleepers(&mut self) {
+        for sleeper in self.waits.iter().flat_map(|waits| waits.sleepers()).collect::<Vec<_>>() {
+            let wait = &sleeper.wait;
+            let Some((process, _)) = self.roster.thread_of(wait.into(), &mut self.outbox) else { continue };
+            let mut parts = stack::asleep::read(&sleeper, process, &mut self.codes);
+            if self.waits.as_ref().is_some_and(|waits| waits.goes_on(wait)) {
+                self.on_wait_start(wait, Some(&mut parts));
+            }
+        }
+    }
+}

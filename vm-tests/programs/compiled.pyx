@@ -1,0 +1,3 @@
+def relay(function):
+    function()
+    return None

@@ -1,0 +1,93 @@
+"""Known amounts of time off the CPU."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from truth import burn, native, ready
+
+
+def report(name, since):
+    print("took", name, time.perf_counter() - since)
+
+
+def each_kind():
+    time.sleep(1)  # @sleep
+    since = time.perf_counter()
+    burn(1)  # @compute
+    report("compute", since)
+    lock = threading.Lock()
+    lock.acquire()
+    threading.Timer(1, lock.release).start()
+    lock.acquire()  # @lock
+    reader, writer = os.pipe()
+    threading.Timer(1, os.write, (writer, b"x")).start()
+    os.read(reader, 1)  # @read
+    subprocess.Popen(["sleep", "1"]).wait()  # @child
+
+
+def in_threads(*functions):
+    threads = [threading.Thread(target=function) for function in functions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def first():
+    burn(1)  # @first
+
+
+def second():
+    burn(1)  # @second
+
+
+def contend():
+    in_threads(first, second)
+
+
+def crunch():
+    native.crunch(1000)  # @crunch
+
+
+def share_one_cpu():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    in_threads(crunch, crunch)
+
+
+def short_and_long():
+    """Tens of thousands of short waits must not hide a few long ones at the same native address."""
+    brief = lengthy = 0
+    for _ in range(20):
+        start = time.perf_counter()
+        for _ in range(1000):
+            time.sleep(0.00002)  # @brief
+        middle = time.perf_counter()
+        time.sleep(0.08)  # @lengthy
+        brief, lengthy = brief + middle - start, lengthy + time.perf_counter() - middle
+    print("took brief", brief)
+    print("took lengthy", lengthy)
+
+
+def never_wakes():
+    threading.Event().wait()  # @forever
+
+
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def from_native(value):
+    return value
+
+
+def calls():
+    fibonacci(20)
+    sorted(range(1234), key=from_native)
+
+
+threading.Thread(target=never_wakes, daemon=True).start()
+ready()
+globals()[sys.argv[1]]()

@@ -1,0 +1,65 @@
+use gpuprof_vm_tests::*;
+use rustix::process::Signal;
+use serde_json::Value;
+use xtask::setup::pythons::BUILDS;
+
+pub fn add(suite: &mut Suite) {
+    for python in BUILDS.map(Python::Conda).into_iter().chain([Python::Distribution]) {
+        suite.add(format!("dump::deadlock::{}", python.name()), move |rig| deadlock(rig, python));
+    }
+    add_tests!(suite: a_stopped_process_stays_stopped);
+}
+
+pub fn dump(rig: &Rig, target: &[&str]) -> Value {
+    serde_json::from_str(
+        &Running::start(rig.gpuprof().args(["dump", "--json"]).args(target)).succeed().stdout,
+    )
+    .unwrap()
+}
+
+/// The thread whose innermost own frame is on this line.
+#[track_caller]
+fn thread_at<'a>(dump: &'a Value, mark: &str) -> &'a Value {
+    let mut threads = dump["processes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|process| process["threads"].as_array().unwrap());
+    let is_there = |thread: &&Value| {
+        let frame = thread["frames"].as_array().unwrap().iter().find(|frame| frame["own"] == true);
+        frame.is_some_and(|frame| format!("deadlock.py:{})", frame["line"]) == line_of("deadlock.py", mark))
+    };
+    threads.find(is_there).unwrap_or_else(|| panic!("no thread is at @{mark} in {dump:#}"))
+}
+
+fn deadlock(rig: &Rig, python: Python) {
+    let target = rig.start(&[python.executable(rig), rig.copy("deadlock.py")]);
+    let pid = target.pid().to_string();
+    let found = dump(rig, &["--pid", &pid]);
+    for (mark, state) in
+        [("wants_right", "waiting for a lock"), ("wants_left", "waiting for a lock"), ("child", "sleeping")]
+    {
+        let thread = thread_at(&found, mark);
+        assert_eq!((&thread["state"], &thread["holds_gil"]), (&state.into(), &false.into()));
+        assert!(thread["frames"][0]["library"].as_str().unwrap().contains("libc.so"));
+    }
+    assert_eq!(thread_at(&found, "spin")["holds_gil"], !python.is_free_threaded());
+    assert_eq!(dump(rig, &["--pid", &pid, "--no-children"])["processes"].as_array().unwrap().len(), 1);
+    let text = Running::start(rig.gpuprof().args(["dump", "--pid", &pid])).succeed().stdout;
+    assert_has(&text, &format!("left_first ({} right.acquire()", line_of("deadlock.py", "wants_right")));
+}
+
+fn a_stopped_process_stays_stopped(rig: &Rig) {
+    let target = rig.start(&["/usr/bin/python3", &rig.copy("deadlock.py")]);
+    let is_stopped =
+        || rig.shell(&format!("cut -d' ' -f3 /proc/{}/task/*/stat | sort -u", target.pid())) == "T\n";
+    target.signal(Signal::STOP);
+    wait_until("the stop", is_stopped);
+    let found = dump(rig, &["--pid", &target.pid().to_string()]);
+    assert_eq!(
+        [&thread_at(&found, "spin")["state"], &thread_at(&found, "wants_left")["state"]],
+        ["stopped"; 2]
+    );
+    assert_has(found["warnings"][0].as_str().unwrap(), "is stopped");
+    assert!(is_stopped());
+}

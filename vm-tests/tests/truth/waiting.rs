@@ -1,0 +1,105 @@
+use crate::python::script;
+use gpuprof_vm_tests::*;
+use xtask::setup::pythons::{BUILDS, Build};
+
+pub fn add(suite: &mut Suite) {
+    for build in ["3.8", "3.13"].map(Build::named) {
+        suite.add(format!("waiting::each_kind::{}", build.name), move |rig| each_kind(rig, build));
+    }
+    for build in BUILDS {
+        suite.add(format!("waiting::gil::{}", build.name), move |rig| gil(rig, Python::Conda(build)));
+        suite.add(format!("waiting::calls::{}", build.name), move |rig| calls(rig, build));
+    }
+    for python in
+        [Python::Distribution, Python::Embedded(Build::named("3.10")), Python::Pyenv(Build::named("3.9"))]
+    {
+        suite.add(format!("waiting::gil::{}", python.name()), move |rig| gil(rig, python));
+    }
+    add_tests!(suite: waiting_for_a_cpu, short_waits_do_not_hide_long_ones);
+}
+
+fn profile(rig: &Rig, python: Python, lens: &str, function: &str) -> Recording {
+    rig.attach(&["--lenses", lens], &[&python.executable(rig), &script(rig, "waits.py"), function])
+}
+
+fn line(mark: &str) -> String {
+    line_of("waits.py", mark)
+}
+
+/// What the program measured for itself, in microseconds.
+fn took(recording: &Recording, name: &str) -> u64 {
+    let seconds =
+        recording.target_output.lines().find_map(|line| line.strip_prefix(&format!("took {name} ")));
+    (seconds.unwrap().parse::<f64>().unwrap() * 1e6) as u64
+}
+
+fn each_kind(rig: &Rig, build: Build) {
+    let recording = profile(rig, Python::Conda(build), "wall", "each_kind");
+    let wall = recording.stacks("wall");
+    for (mark, reason) in [
+        ("sleep", "[sleeping]"),
+        ("lock", "[waiting for a lock]"),
+        ("read", "[waiting for I/O]"),
+        ("child", "[waiting for a child]"),
+    ] {
+        assert_near(mark, wall.with(&["_start", &line(mark), reason]).total(), 1_000_000, 0.05);
+    }
+    assert_near("compute", wall.under(&line("compute")), took(&recording, "compute"), 0.05);
+    // This thread was blocked before the attach, and never ran.
+    let whole = recording.report()["duration_us"].as_u64().unwrap();
+    assert_near(
+        "forever",
+        wall.with(&["clone", &line("forever"), "[waiting for a lock]"]).total(),
+        whole,
+        0.05,
+    );
+    assert_has(&recording.printed, "sleeping time.sleep(1)");
+}
+
+fn gil(rig: &Rig, python: Python) {
+    let recording = profile(rig, python, "gil", "contend");
+    let (held, waited) = (recording.stacks("gil-held"), recording.stacks("gil"));
+    if python.is_free_threaded() {
+        assert_eq!(held.total() + waited.total(), 0, "{held:?}{waited:?}");
+        return assert_has(&recording.printed, "no thread held one");
+    }
+    // Each needs it for a second, and waits while the other has it.
+    for mark in ["first", "second"] {
+        assert_near("held", held.under(&line(mark)), 1_000_000, 0.3);
+        assert_near("waited", waited.under(&line(mark)), 1_000_000, 0.3);
+    }
+    assert_near("held in all", held.total(), 2_000_000, 0.15);
+    assert_eq!(waited.under(&line("forever")) + held.under(&line("forever")), 0);
+}
+
+fn waiting_for_a_cpu(rig: &Rig) {
+    let recording = profile(rig, Python::Distribution, "wall", "share_one_cpu");
+    assert_near(
+        "queued",
+        recording.stacks("wall").with(&[&line("crunch"), "[waiting for a CPU]"]).total(),
+        2_000_000,
+        0.2,
+    );
+    // Native code that has let go of the GIL neither holds it nor waits for it.
+    assert_eq!(
+        recording.stacks("gil-held").under("crunch (libnative")
+            + recording.stacks("gil").under("crunch (libnative"),
+        0
+    );
+}
+
+fn short_waits_do_not_hide_long_ones(rig: &Rig) {
+    let recording = profile(rig, Python::Distribution, "wall", "short_and_long");
+    let wall = recording.stacks("wall");
+    assert_near("lengthy", wall.under(&line("lengthy")), took(&recording, "lengthy"), 0.05);
+    assert_near("brief", wall.under(&line("brief")), took(&recording, "brief"), 0.2);
+}
+
+fn calls(rig: &Rig, build: Build) {
+    let recording = profile(rig, Python::Conda(build), "calls", "calls");
+    let calls = recording.stacks("calls");
+    assert_eq!(calls.under("from_native ("), 1234);
+    assert_eq!(calls.under("fibonacci ("), if build.minor() <= 10 { 21_891 } else { 0 });
+    assert_eq!(recording.printed.contains("only calls from native code"), build.minor() >= 11);
+    assert_has(&recording.printed, "can slow");
+}
