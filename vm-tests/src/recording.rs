@@ -93,7 +93,7 @@ impl fmt::Debug for Stacks {
         largest.sort_by_key(|(_, value)| std::cmp::Reverse(*value));
         largest
             .iter()
-            .take(15)
+            .take(6)
             .try_for_each(|(frames, value)| writeln!(out, "{value} {:.3000}", frames.join(";")))
     }
 }

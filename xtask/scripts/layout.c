@@ -21,10 +21,17 @@
 
 static void thread_and_frame(void) {
     PUT(thread_id, offsetof(PyThreadState, thread_id));
-#if MINOR >= 12
+#if MINOR >= 14
+    PUT(thread_status, offsetof(PyThreadState, holds_gil));
+    PUT(thread_active, 1);
+#elif MINOR >= 12
     PyThreadState thread = {0};
     unsigned status;
+#if MINOR == 13
+    thread._status.holds_gil = 1;
+#else
     thread._status.active = 1;
+#endif
     memcpy(&status, &thread._status, sizeof status);
     PUT(thread_status, offsetof(PyThreadState, _status));
     PUT(thread_active, status);
@@ -106,7 +113,6 @@ static void published(void) {
 #if MINOR >= 13
 #define AT(field) offsetof(_Py_DebugOffsets, field)
     printf("\"object_type\": %zu", AT(pyobject.ob_type));
-    PUT(thread_status, AT(thread_state.status));
     PUT(thread_id, AT(thread_state.thread_id));
     PUT(thread_frame, AT(thread_state.current_frame));
     PUT(frame_back, AT(interpreter_frame.previous));
@@ -119,6 +125,9 @@ static void published(void) {
     PUT(code_line_table, AT(code_object.linetable));
     PUT(code_first_line, AT(code_object.firstlineno));
     PUT(code_bytecode, AT(code_object.co_code_adaptive));
+#endif
+#if MINOR == 13
+    PUT(thread_status, AT(thread_state.status));
 #endif
 #if MINOR >= 14 && defined(Py_GIL_DISABLED)
     PUT(frame_bytecode_copy, AT(interpreter_frame.tlbc_index));

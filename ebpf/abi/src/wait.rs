@@ -48,7 +48,7 @@ shared! {
     }
 }
 
-pub const SITES: usize = 8;
+pub const SITES: usize = 16;
 
 impl Wait {
     /// How many waits this one stands for, if it lasts this long. One that is much longer than was

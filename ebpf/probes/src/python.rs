@@ -46,6 +46,30 @@ pub extern "C" fn send_python_stack(stack: u32, image: u32) -> u32 {
     0
 }
 
+/// How many of the innermost frames tell one place in the code from another.
+const PLACE_FRAMES: u32 = 6;
+
+/// A hash of where the thread is in its Python code, at a small part of the cost of its stack.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn python_place(image: u32) -> u64 {
+    let Some(interpreter) = (unsafe { INTERPRETERS.get(image) }) else { return 0 };
+    let layout = &interpreter.layout;
+    let state = Some(find_thread_state(interpreter)).filter(|&state| state != 0);
+    let Some(walk) = state.and_then(|state| Walk::start(layout, &User, state)) else { return 0 };
+    let (mut frame, mut place) = (walk.next, 0u64);
+    for _ in 0..PLACE_FRAMES {
+        // A read that faults is slow.
+        if frame == 0 {
+            break;
+        }
+        let Some(instruction) = User.field(frame, layout.frame_instruction) else { break };
+        place = place.rotate_left(11) ^ u64::from(instruction as u32);
+        frame = User.field(frame, layout.frame_back).unwrap_or(0);
+    }
+    place
+}
+
 /// Finds the thread's `PyThreadState` among its thread-specific values. Unlike the interpreter's
 /// "current thread", that holds whether or not the thread has the GIL.
 #[unsafe(no_mangle)]

@@ -6,6 +6,7 @@
 
 use crate::{
     output::{now, send},
+    python::python_place,
     settings::{count, setting, stopped},
     stack::{describe, send_stack},
     task::{PROCESSES, Task, profiled, thread_key, user_registers},
@@ -41,7 +42,7 @@ static WAIT_BUDGET: PerCpuArray<[u64; 2]> = PerCpuArray::with_max_entries(1, 0);
 const MILLISECOND: u64 = 1_000_000;
 const WINDOW: u64 = 100 * MILLISECOND;
 /// What is expected of a wait at a new place.
-const FIRST_GUESS: u64 = 4 * MILLISECOND;
+const FIRST_GUESS: u64 = 32 * MILLISECOND;
 /// A wait without a stack is given one by userspace once it has lasted this long.
 const OVERDUE: u64 = 20 * MILLISECOND;
 const PF_EXITING: u32 = 4;
@@ -114,9 +115,9 @@ fn leave(is_preempted: bool) -> Option<()> {
     begin(&mut waits.last, task, who, state, registers);
 
     // A thread can be preempted anywhere, and where says nothing of how long.
-    let place =
-        if state == 0 { 1 } else { (registers.ip ^ registers.sp).wrapping_mul(0x9E37_79B9_7F4A_7C15) };
-    waits.last_site = place >> 61;
+    let place = if state == 0 { 1 } else { registers.ip ^ registers.sp ^ python_place(who.image) };
+    let place = place.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    waits.last_site = place >> 60;
     let site = &mut waits.sites[waits.last_site as usize % SITES];
     if site.place != place {
         *site = Site { place, length: FIRST_GUESS };
@@ -129,7 +130,7 @@ fn leave(is_preempted: bool) -> Option<()> {
     let grain = MILLISECOND * (1 + *taken * *taken / 256);
     waits.last.odds = (grain / site.length.max(1000)).max(1);
     waits.last.coarsest = (8 * grain).max(50 * MILLISECOND);
-    if u64::from(unsafe { bpf_get_prandom_u32() }) % waits.last.odds == 0 {
+    if (u64::from(unsafe { bpf_get_prandom_u32() }) * waits.last.odds) >> 32 == 0 {
         *taken += 1;
         // Even if there was no room for it, the wait must count.
         waits.last.header.stack = send_stack(who.image).max(1);
@@ -146,11 +147,18 @@ fn arrive(task: Task) -> Option<()> {
     let length = waits.last.until.wrapping_sub(waits.last.since);
     let site = &mut waits.sites[waits.last_site as usize % SITES];
     // It falls slowly, so that a place where long and short waits mix stays well sampled.
-    site.length = length.max(site.length - site.length / 8);
+    site.length = if site.length == FIRST_GUESS { length } else { length.max(site.length - site.length / 8) };
     if waits.last.since != 0 && waits.last.weight(length) != 0 {
         announce(Kind::WaitEnd, &waits.last);
     }
     Some(())
+}
+
+/// A wait that others stand for must not be counted again.
+#[inline(always)]
+fn is_overdue(wait: &Wait) -> bool {
+    let length = now().wrapping_sub(wait.since);
+    wait.until == 0 && wait.header.stack <= 1 && length > OVERDUE && wait.weight(length) != 0
 }
 
 /// The kernel's `struct bpf_iter__task`.
@@ -189,11 +197,7 @@ pub extern "C" fn list_sleepers(iteration: *const TaskIteration) -> u32 {
     };
     let key = task.field(setting!(offsets.task_pid));
     let wait = match waits_of(key) {
-        Some(ThreadWaits { last, .. })
-            if last.until == 0 && last.header.stack <= 1 && now() - last.since > OVERDUE =>
-        {
-            last
-        }
+        Some(ThreadWaits { last, .. }) if is_overdue(last) => last,
         Some(_) => return 0,
         None => {
             let Some(ThreadWaits { last, .. }) = new_waits(key) else { return 0 };
@@ -205,7 +209,6 @@ pub extern "C" fn list_sleepers(iteration: *const TaskIteration) -> u32 {
             last
         }
     };
-    wait.odds = 1;
     describe(task, context);
     let thread_pointer = task.thread_pointer();
     let write = |data: *const c_void, size: usize| unsafe { bpf_seq_write(file.cast(), data, size as u32) };

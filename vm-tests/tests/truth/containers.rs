@@ -39,7 +39,7 @@ fn a_python_that_exists_only_inside(rig: &Rig) {
             (&python["inner_pid"], &python["command"][0]),
             (&1.into(), &"/opt/inner/bin/python".into())
         );
-        assert_has(&recording.printed, "mark(here())");
+        assert_has(&recording.printed, "names_by_file[code.co_filename]");
     }
 }
 

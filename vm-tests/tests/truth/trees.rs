@@ -81,7 +81,11 @@ pub fn assert_ranks(recording: &Recording, pid_field: &str) {
         assert!(worker["command"].to_string().contains("ranks.py"));
         let named = [label, "_worker_loop (", &line_of("ranks.py", "prepare"), "at::native::"];
         assert!(cpu.with(&named).total() > 0, "{:?}", cpu.with(&[label]));
-        assert!(wall.with(&[label, &line_of("ranks.py", "sleep"), "[sleeping]"]).total() >= 95_000);
+        assert!(
+            wall.with(&[label, &line_of("ranks.py", "sleep"), "[sleeping]"]).total() >= 95_000,
+            "{:?}",
+            wall.with(&[label, "[sleeping]"])
+        );
     }
     for rank in ["0", "1"] {
         let is_rank = |process: &&serde_json::Value| {

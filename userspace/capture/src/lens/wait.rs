@@ -93,7 +93,10 @@ impl Waits {
             let Some(wait) = Self::current(&self.table, key, since) else {
                 return !std::mem::replace(&mut ongoing.is_stale, true);
             };
-            ongoing.record(&wait, time, outbox);
+            // Its weight is settled only once it stands for itself alone.
+            if is_last || wait.weight(time.saturating_sub(since)) == 1 {
+                ongoing.record(&wait, time, outbox);
+            }
             true
         });
     }
@@ -107,7 +110,7 @@ impl Ongoing {
     fn record(&mut self, wait: &Wait, until: u64, outbox: &mut Outbox) {
         let Begun { thread, stack, reason, holds_gil } = self.begun;
         let from = std::mem::replace(&mut self.recorded_until, until).min(until);
-        let weight = if from > wait.since { 1 } else { wait.weight(until - from) };
+        let weight = wait.weight(until.saturating_sub(wait.since));
         let woken = if wait.woken == 0 { until } else { wait.woken.clamp(from, until) };
         for (start, end, reason) in [(from, woken, reason), (woken, until, Reason::Cpu)] {
             let (time, length) = (outbox.time(start), outbox.time(end) - outbox.time(start));

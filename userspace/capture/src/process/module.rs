@@ -30,6 +30,7 @@ pub struct Module {
     /// The address of `PyCode_Type` in a file that has the variable but not the interpreter.
     pub code_type_copy: Option<u64>,
     pub is_musl: bool,
+    pub is_greenlet: bool,
     /// Not a Go library: inside another program, that calls C only on the program's own stacks.
     pub is_go_program: bool,
     /// Set once probes have been placed in it: the addresses at which a thread enters or leaves one.
@@ -145,6 +146,9 @@ impl Modules {
             is_musl: elf.exported("__dls3").is_some()
                 || elf.loader().is_some_and(|path| path.ends_with(b"musl-x86_64.so.1")),
             is_go_program: elf.section(".go.buildinfo").is_some() && elf.is_program(),
+            is_greenlet: ["PyInit__greenlet", "PyInit_greenlet"]
+                .iter()
+                .any(|name| elf.exported(name).is_some()),
             probe_edges: OnceLock::new(),
             stamp: stamp(&file),
             home: home.clone(),

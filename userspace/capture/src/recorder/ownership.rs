@@ -45,14 +45,15 @@ fn is_in_library_directory(path: &Path) -> bool {
 }
 
 pub fn is_installed(home: &Home, path: &Path) -> bool {
-    // A conda environment's files, and the commands of any Python installation, such as `torchrun`.
+    // A Python installation's libraries, and its commands, such as `torchrun`.
     let is_in_environment = |directory: &Path| {
-        let markers: &[&str] = match directory.file_name().and_then(|name| name.to_str()) {
-            Some("bin") => &["conda-meta", "pyvenv.cfg", "bin/pydoc3"],
-            Some("lib" | "targets") => &["conda-meta"],
-            _ => &[],
-        };
-        markers.iter().any(|marker| home.exists(&directory.with_file_name(marker)))
+        let has = |marker| home.exists(&directory.with_file_name(marker));
+        match directory.file_name().and_then(|name| name.to_str()) {
+            Some("bin") => has("conda-meta") || has("bin/python") || has("bin/python3"),
+            // A virtualenv may have been made in the project's own directory.
+            Some("lib" | "targets") => has("conda-meta") || (has("bin/python") && !has("pyvenv.cfg")),
+            _ => false,
+        }
     };
     !path.is_absolute() || is_in_library_directory(path) || path.ancestors().skip(1).any(is_in_environment)
 }

@@ -87,7 +87,7 @@ impl Resolver {
         let registers = &parts.context.registers;
         let top = Some(parts.context.stack_top).filter(|&top| top != 0);
         // A thread that only ever runs in the kernel has no user registers.
-        let complete = if registers.ip == 0 {
+        let mut complete = if registers.ip == 0 {
             self.native.clear();
             true
         } else {
@@ -99,6 +99,14 @@ impl Resolver {
             is_eval_loop: is_eval_loop(process, frame.address),
             stack_pointer: frame.stack_pointer,
         }));
+        // A greenlet's stack begins where greenlet calls Python. Above that lie the remains of others.
+        let is_greenlet = |frame: &gpuprof_unwind::Frame| matches!(process.space.find(frame.address), Some(Backing::File(file)) if file.module.is_greenlet);
+        if let Some(first_loop) = self.summary.iter().position(|frame| frame.is_eval_loop)
+            && let Some(root) = self.native[first_loop..].iter().position(is_greenlet)
+        {
+            self.summary.truncate(first_loop + root + 1);
+            complete = true;
+        }
         let python =
             PythonStack { frames: &parts.python, complete: parts.python_complete, anchor: parts.anchor };
         merge(&NativeStack { frames: &self.summary, complete }, &python, &mut self.merged);

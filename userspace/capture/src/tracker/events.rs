@@ -73,6 +73,7 @@ impl Tracker {
 
     pub(super) fn on_wait_end(&mut self, wait: &Wait) -> Option<()> {
         if !self.waits.as_ref()?.has_begun(wait) {
+            self.last_surprise = wait.until;
             self.on_wait_start(wait, None);
         }
         self.waits.as_mut()?.end(wait, &mut self.outbox);
@@ -82,6 +83,7 @@ impl Tracker {
     /// Reads the stacks of the threads that were blocked before the attach, or that were not expected
     /// to block for long. Call it with the ring buffer drained.
     pub(super) fn look_at_sleepers(&mut self) {
+        self.last_look = crate::now();
         for sleeper in self.waits.iter().flat_map(|waits| waits.sleepers()).collect::<Vec<_>>() {
             let wait = &sleeper.wait;
             let Some((process, _)) = self.roster.thread_of(wait.into(), &mut self.outbox) else { continue };

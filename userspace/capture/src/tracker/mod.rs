@@ -28,6 +28,10 @@ use zerocopy::FromBytes;
 /// Under overload the ring buffer never empties, and signals and flushes must still get their turn.
 const LONGEST_DRAIN: u64 = 50_000_000;
 
+/// For this long after a wait that had no stack, sleepers are looked for this often, and not only at checkpoints.
+const ALERT: u64 = 5_000_000_000;
+const ALERT_LOOK: u64 = 40_000_000;
+
 pub struct Tracker {
     pub roster: Roster,
     pub outbox: Outbox,
@@ -37,6 +41,9 @@ pub struct Tracker {
     codes: Codes,
     allocations: Allocations,
     waits: Option<Waits>,
+    /// When a wait last ended without a stack, and when sleepers were last looked for.
+    last_surprise: u64,
+    last_look: u64,
     calls: Calls,
     sample_period: Micros,
     names_kernel_frames: bool,
@@ -63,6 +70,8 @@ impl Tracker {
             codes: Codes::open(probes)?,
             allocations: Allocations::open(probes)?,
             waits,
+            last_surprise: 0,
+            last_look: 0,
             calls: Calls::open(probes)?,
             names_kernel_frames: options.thorough_names,
             sample_period: cpu::period(options.frequency),
@@ -84,6 +93,9 @@ impl Tracker {
         }
         self.allocations.collect_frees(unsent_frees, &mut self.outbox);
         self.roster.catch_up_all(started, &mut self.outbox);
+        if started.saturating_sub(self.last_surprise) < ALERT && started - self.last_look > ALERT_LOOK {
+            self.look_at_sleepers();
+        }
         for (process, ending) in self.roster.vanished(self.counters.losses().process_events) {
             self.end_process(process, started, ending);
         }
