@@ -30,8 +30,8 @@ shared! {
 impl Registers {
     /// A function's first three integer arguments, at its entry. System calls use the same three.
     #[inline(always)]
-    pub fn arguments(&self) -> [u64; 3] {
-        [self.di, self.si, self.dx]
+    pub fn argument_slots(&self) -> [&u64; 3] {
+        [&self.di, &self.si, &self.dx]
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 //! since C++ exceptions and greenlets pass through the loop.
 
 use crate::{
-    memory::User,
+    memory::{User, arguments},
     output::{room_for_stacks, send, send_event},
     python::{INTERPRETERS, introduce_code},
     settings::{add, count},
@@ -43,7 +43,7 @@ fn count_entry(registers: &Registers, who: &Who) -> Option<()> {
     let interpreter = unsafe { INTERPRETERS.get(who.image) }?;
     let layout = &interpreter.layout;
     // From 3.9 the thread's state comes first.
-    let [first, second, _] = registers.arguments();
+    let [first, second, _] = arguments(registers);
     let code = User.field(if layout.minor >= 9 { second } else { first }, layout.frame_code)? & !7;
     let key = CallKey {
         code: CodeFields::read(layout, &User, code)?.id(layout, &User, code),

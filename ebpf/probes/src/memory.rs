@@ -1,7 +1,8 @@
 //! Reading the target's memory and the kernel's.
 
 use aya_ebpf::helpers::{bpf_probe_read_kernel, bpf_probe_read_user};
-use gpuprof_abi::python::Memory;
+use core::ptr::read_volatile;
+use gpuprof_abi::{arch::Registers, python::Memory};
 
 /// The current process's memory. A read of a page that is not resident fails.
 pub struct User;
@@ -17,4 +18,12 @@ impl Memory for User {
 #[inline(always)]
 pub fn kernel<T: Default>(object: u64, offset: u32) -> T {
     unsafe { bpf_probe_read_kernel(object.wrapping_add(u64::from(offset)) as *const T) }.unwrap_or_default()
+}
+
+/// A probed function's first three arguments. The reads are volatile, or the compiler may choose
+/// between their addresses instead of their values, which older verifiers forbid on a context.
+#[inline(always)]
+pub fn arguments(registers: &Registers) -> [u64; 3] {
+    let [first, second, third] = registers.argument_slots();
+    unsafe { [read_volatile(first), read_volatile(second), read_volatile(third)] }
 }

@@ -5,6 +5,7 @@
 //! to how long the thread last waited at the same place, and stands for the waits that were skipped.
 
 use crate::{
+    memory::arguments,
     output::{now, send},
     python::python_place,
     settings::{count, setting, stopped},
@@ -68,7 +69,7 @@ fn is_exiting(task: Task) -> bool {
 
 #[inline(always)]
 fn begin(wait: &mut Wait, task: Task, who: Who, state: u32, registers: &Registers) {
-    let [first, second, _] = registers.arguments();
+    let [first, second, _] = arguments(registers);
     wait.header = Header { kind: Kind::WaitStart as u32, stack: 0 };
     (wait.who, wait.name) = (who, task.field(setting!(offsets.task_name)));
     (wait.state, wait.key) = (state, task.field(setting!(offsets.task_pid)));

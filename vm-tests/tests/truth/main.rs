@@ -7,6 +7,7 @@ mod doctor;
 mod dump;
 mod gpu;
 mod heap;
+mod kernels;
 mod launching;
 mod native;
 mod odd_targets;
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
     dump::add(&mut suite);
     gpu::add(&mut suite);
     heap::add(&mut suite);
+    kernels::add(&mut suite);
     launching::add(&mut suite);
     native::add(&mut suite);
     odd_targets::add(&mut suite);

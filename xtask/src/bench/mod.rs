@@ -12,7 +12,7 @@ use xshell::Shell;
 #[derive(clap::Args)]
 pub struct Options {
     /// How many times each setting is run
-    #[arg(long, default_value_t = 15)]
+    #[arg(long, default_value_t = 21)]
     rounds: usize,
     /// Only these workloads
     #[arg(long, value_delimiter = ',', default_value = "train,science,interpreter")]

@@ -19,11 +19,11 @@ pub struct Workload {
 impl Workload {
     /// Returns once it is warm.
     pub fn start(tools: &Tools, name: &str) -> Result<Self> {
-        // Each takes a second or two.
+        // Each takes about a second: a shared machine's speed drifts, so short runs compare best.
         let size = match name {
-            "train" => "6",
-            "science" => "25",
-            "interpreter" => "8",
+            "train" => "3",
+            "science" => "10",
+            "interpreter" => "4",
             _ => bail!("the workloads are train, science and interpreter"),
         };
         let mut command = Command::new(&tools.python);

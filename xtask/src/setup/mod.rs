@@ -1,5 +1,6 @@
 //! Installing tools and test subjects, each once, into one directory outside the repository.
 
+pub mod kernels;
 mod packages;
 pub mod pythons;
 mod toolchain;
@@ -66,6 +67,7 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
         "cuda",
         &["cuda-cudart 13.*", "cuda-cudart-dev_linux-64 13.*", "cuda-crt-dev_linux-64 13.*"],
     )?;
+    kernels::install(shell)?;
     workloads(shell)?;
     // Before and after the interpreter began to run many frames in one eval loop.
     for version in ["3.9", "3.12", "3.14"] {

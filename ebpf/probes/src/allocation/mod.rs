@@ -6,7 +6,7 @@ mod sampler;
 mod totals;
 
 use crate::{
-    memory::User,
+    memory::{User, arguments},
     output::{room_for_allocations, send_event},
     settings::{count, stopped},
     stack::send_stack,
@@ -118,7 +118,7 @@ fn product(count: u64, size: u64) -> u64 {
 pub fn allocator_entry(context: ProbeContext) -> u32 {
     let registers = unsafe { &*context.as_ptr().cast::<Registers>() };
     let function = unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32;
-    let [first, second, third] = registers.arguments();
+    let [first, second, third] = arguments(registers);
     if function == FREE && first == 0 {
         return 0;
     }
@@ -180,7 +180,7 @@ pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
     if thread.call(Pool::Heap).encloses(registers.sp) || stopped() {
         return SKIP_RETURN;
     }
-    let [size, ..] = registers.arguments();
+    let [size, ..] = arguments(registers);
     let weight = thread.sampler.weigh(size);
     if weight == 0 {
         totals::count_allocation(thread.who.image, MALLOC, size);
