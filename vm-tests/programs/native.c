@@ -19,3 +19,7 @@ static void *slots[4];
 NOINLINE void hold(int slot, size_t size) { slots[slot] = malloc(size); }
 
 NOINLINE void release(int slot) { free(slots[slot]); }
+
+NOINLINE void lose(int count, size_t size) {
+    while (count--) *(volatile char *)malloc(size) = 1; // @lose
+}

@@ -7,7 +7,7 @@ import sys
 import time
 
 native = ctypes.CDLL(os.path.join(os.path.dirname(os.path.abspath(__file__)), "libnative.so"))
-for name in ("mark", "call_back", "crunch", "hold", "release"):
+for name in ("mark", "call_back", "crunch", "hold", "release", "lose"):
     getattr(native, name).restype = None
 
 

@@ -71,6 +71,18 @@ def short_and_long():
     print("took lengthy", lengthy)
 
 
+def ping_pong():
+    (their_reader, writer), (reader, their_writer) = os.pipe(), os.pipe()
+    if os.fork() == 0:
+        os.close(writer)
+        while os.read(their_reader, 1):
+            os.write(their_writer, b"x")
+        os._exit(0)
+    start = time.perf_counter()
+    while time.perf_counter() < start + 3:
+        os.write(writer, b"x"), os.read(reader, 1)  # @ping
+
+
 def never_wakes():
     threading.Event().wait()  # @forever
 

@@ -13,6 +13,10 @@ numbered! {
         Valloc,
         Pvalloc,
         Free,
+        /// C++'s, where it does not call `malloc`. It can throw, so its result is never seen.
+        New,
+        /// Anonymous memory, mapped without an allocator.
+        Mmap,
         CudaMalloc,
         CudaFree,
     }
@@ -28,6 +32,9 @@ numbered! {
         Gpu,
     }
 }
+
+/// In the `WINDOW_WEIGHTS` map, this means that an allocation stands for itself alone.
+pub const WHOLE_WEIGHT: u64 = 256;
 
 pub const POOLS: usize = Pool::ALL.len();
 
@@ -53,15 +60,23 @@ impl Function {
             Self::Valloc => "valloc",
             Self::Pvalloc => "pvalloc",
             Self::Free => "free",
+            Self::New => "operator new",
+            Self::Mmap => "mmap",
             Self::CudaMalloc => "cudaMalloc",
             Self::CudaFree => "cudaFree",
         }
     }
 
+    /// Whether it is probed at a symbol of its name.
+    pub const fn is_symbol(self) -> bool {
+        !matches!(self, Self::New | Self::Mmap)
+    }
+
     /// How many of its arguments the probes read.
     pub const fn arguments(self) -> usize {
         match self {
-            Self::Malloc | Self::Valloc | Self::Pvalloc | Self::Free | Self::CudaFree => 1,
+            Self::Mmap => 0,
+            Self::New | Self::Malloc | Self::Valloc | Self::Pvalloc | Self::Free | Self::CudaFree => 1,
             Self::Calloc | Self::Realloc | Self::AlignedAlloc | Self::Memalign | Self::CudaMalloc => 2,
             Self::ReallocArray | Self::PosixMemalign => 3,
         }
@@ -74,7 +89,7 @@ impl Function {
 
     /// Whether the probes need the function's result.
     pub const fn needs_return(self) -> bool {
-        !matches!(self, Self::Free)
+        !matches!(self, Self::Free | Self::New)
     }
 }
 
@@ -83,6 +98,7 @@ shared! {
     pub struct Totals {
         pub functions: [FunctionTotals; FUNCTIONS],
         pub heap_sizes: [u64; SIZE_CLASSES],
+        pub stacks: u64,
     }
 
     pub struct FunctionTotals {

@@ -35,6 +35,11 @@ impl Registers {
     }
 
     #[inline(always)]
+    pub fn fourth_system_call_argument(&self) -> u64 {
+        self.r10
+    }
+
+    #[inline(always)]
     pub fn result(&self) -> u64 {
         self.ax
     }
@@ -69,3 +74,11 @@ pub const RED_ZONE: u64 = 128;
 /// in musl (`tsd`). Both have stood still for over a decade, since debuggers read them.
 pub const GLIBC_THREAD_VALUES: u32 = 0x510;
 pub const MUSL_THREAD_VALUES: u32 = 0x80;
+
+pub mod system_call {
+    pub const MMAP: u64 = 9;
+    pub const MUNMAP: u64 = 11;
+    pub const BRK: u64 = 12;
+    pub const MREMAP: u64 = 25;
+    pub const MADVISE: u64 = 28;
+}

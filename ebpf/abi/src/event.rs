@@ -22,6 +22,11 @@ numbered! {
         WaitStart,
         WaitEnd,
         FirstCall,
+        Touch,
+        Map,
+        Remap,
+        Unmap,
+        Discard,
     }
 }
 
@@ -38,11 +43,14 @@ shared! {
     /// |---|---|
     /// | `Fork` | the child's pid, the child's image |
     /// | `Exec` | the old image, 1 if a thread other than the first called it |
-    /// | `Exit` | the wait status |
+    /// | `Exit` | the wait status, plus 2^32 if killed for memory; then file, anonymous and shared pages |
     /// | `Sample` | 1 if in the kernel |
     /// | `Allocation` | the function, size, weight, block (0 if its free cannot be seen) |
     /// | `FailedAllocation` | the function, size, error code |
     /// | `FirstCall` | the code object's id |
+    /// | `Touch` | the kind of page, size, weight, address |
+    /// | `Map`, `Unmap`, `Discard` | address, length |
+    /// | `Remap` | the new address and length, then the old |
     pub struct Event {
         pub header: Header,
         pub time: u64,

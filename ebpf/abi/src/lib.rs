@@ -36,6 +36,7 @@ pub mod allocation;
 pub mod arch;
 pub mod event;
 pub mod python;
+pub mod resident;
 pub mod settings;
 pub mod stack;
 pub mod wait;

@@ -16,6 +16,10 @@ shared! {
         /// The inode number of gpuprof's pid namespace. Every pid is reported as seen from there.
         pub pid_namespace: u32,
         pub follow_children: u32,
+        /// Whether anonymous mappings count as heap.
+        pub watches_mappings: u32,
+        /// How many pages a CPU keeps back from a process's counters; 0 before Linux 6.2.
+        pub counter_batch: u32,
         pub offsets: KernelOffsets,
     }
 
@@ -35,7 +39,13 @@ shared! {
         pub task_utask: u32,
         pub signal_live: u32,
         pub signal_exit_code: u32,
+        pub task_paging_off: u32,
+        pub signal_oom_mm: u32,
         pub mm_start_stack: u32,
+        pub mm_heap_end: u32,
+        pub mm_most_pages: u32,
+        pub mm_counters: u32,
+        pub mm_counter_stride: u32,
         pub pid_level: u32,
         pub pid_numbers: u32,
         pub namespace_inode: u32,
@@ -83,5 +93,9 @@ numbered! {
         LostWaits,
         /// Entries to the eval loop.
         LostCalls,
+        LostPages,
+        LostUnmaps,
+        /// Raised by userspace whenever it puts probes back that it took out.
+        Window,
     }
 }

@@ -22,6 +22,8 @@ shared! {
         pub key: u32,
         /// The system call's number and first two arguments.
         pub call: [u64; 3],
+        /// A hash of where in the code it is; 0 if that is not known.
+        pub place: u64,
         /// Its stack had one chance in this many of being taken.
         pub odds: u64,
         /// The most time that one stack may stand for.

@@ -5,6 +5,7 @@ use crate::{
     memory::kernel,
     output::send_event,
     python::INTERPRETERS,
+    resident::{FAULTS, RESIDENT, pages},
     settings::{count, setting},
     task::{PROCESSES, Task, known, profiled, thread_key},
     wait::WAITS,
@@ -23,8 +24,8 @@ fn start_image(pid: u32) -> Option<u32> {
 }
 
 #[inline(always)]
-fn announce(kind: Kind, who: &Who, first: u64, second: u64) {
-    if !send_event(kind, 0, who, [first, second, 0, 0]) {
+fn announce(kind: Kind, who: &Who, values: [u64; 4]) {
+    if !send_event(kind, 0, who, values) {
         count(Counter::LostProcesses);
     }
 }
@@ -45,7 +46,7 @@ pub fn process_fork(context: RawTracePointContext) -> u32 {
     if let Some(interpreter) = unsafe { INTERPRETERS.get(who.image) } {
         let _ = INTERPRETERS.insert(image, interpreter, 0);
     }
-    announce(Kind::Fork, &who, pid.into(), image.into());
+    announce(Kind::Fork, &who, [pid.into(), image.into(), 0, 0]);
     debug!(&context, "process {} forked {}", who.pid, pid);
     0
 }
@@ -57,10 +58,12 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
     let old_thread = context.arg::<u64>(1) as u32;
     let _ = THREADS.remove(old_thread);
     let _ = WAITS.remove(old_thread);
+    let _ = FAULTS.remove(old_thread);
+    let _ = RESIDENT.remove(old.image);
     let _ = INTERPRETERS.remove(old.image);
     let Some(image) = start_image(who.pid) else { return 0 };
     who.image = image;
-    announce(Kind::Exec, &who, old.image.into(), u64::from(old_thread != thread_key()));
+    announce(Kind::Exec, &who, [old.image.into(), u64::from(old_thread != thread_key()), 0, 0]);
     debug!(&context, "process {} ran exec", who.pid);
     0
 }
@@ -70,6 +73,7 @@ pub fn process_exit(context: RawTracePointContext) -> u32 {
     let Some((who, _)) = known() else { return 0 };
     let _ = THREADS.remove(thread_key());
     let _ = WAITS.remove(thread_key());
+    let _ = FAULTS.remove(thread_key());
     let task = Task::current();
     let signal: u64 = task.field(setting!(offsets.task_signal));
     // The first thread may exit long before the rest. Two last threads may both see none left.
@@ -77,11 +81,18 @@ pub fn process_exit(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let _ = INTERPRETERS.remove(who.image);
+    let _ = RESIDENT.remove(who.image);
     let status = match kernel::<u32>(signal, setting!(offsets.signal_exit_code)) {
         0 => task.field(setting!(offsets.task_exit_code)),
         status => status,
     };
-    announce(Kind::Exit, &who, status.into(), 0);
+    let was_oom_victim = kernel::<u64>(signal, setting!(offsets.signal_oom_mm)) != 0;
+    let resident = |counter| pages(task.memory(), counter).max(0) as u64;
+    announce(
+        Kind::Exit,
+        &who,
+        [u64::from(status) | u64::from(was_oom_victim) << 32, resident(0), resident(1), resident(3)],
+    );
     debug!(&context, "process {} exited", who.pid);
     0
 }

@@ -33,6 +33,12 @@ pub fn room_for_stacks() -> bool {
     EVENTS.query(BPF_RB_AVAIL_DATA.into()) < setting!(stack_limit)
 }
 
+/// Allocations can come in floods, so they give up their stacks first, and leave room for samples'.
+#[inline(always)]
+pub fn room_for_memory_stacks() -> bool {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into()) < setting!(stack_limit) / 4 * 3
+}
+
 #[inline(always)]
 pub fn room_for_allocations() -> bool {
     EVENTS.query(BPF_RB_AVAIL_DATA.into()) < setting!(allocation_limit)

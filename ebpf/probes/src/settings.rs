@@ -36,6 +36,11 @@ pub fn count(counter: Counter) -> u64 {
 }
 
 #[inline(always)]
+pub fn window() -> u64 {
+    COUNTERS.get(Counter::Window as u32).copied().unwrap_or(0)
+}
+
+#[inline(always)]
 pub fn stopped() -> bool {
     COUNTERS.get(Counter::Stopped as u32).is_none_or(|&stopped| stopped != 0)
 }

@@ -3,7 +3,7 @@
 
 use crate::{
     memory::kernel,
-    output::{room_for_stacks, send, send_memory},
+    output::{room_for_memory_stacks, room_for_stacks, send, send_memory},
     python,
     settings::{count, setting},
     task::{Task, user_registers},
@@ -51,6 +51,11 @@ pub extern "C" fn send_stack(image: u32) -> u32 {
     stack
 }
 
+#[inline(always)]
+pub fn send_memory_stack(image: u32) -> u32 {
+    if room_for_memory_stacks() { send_stack(image) } else { 0 }
+}
+
 /// Fills in all of a context but its registers, and returns the top of the stack.
 #[inline(always)]
 pub fn describe(task: Task, context: &mut Context) -> u64 {
@@ -66,7 +71,7 @@ pub fn describe(task: Task, context: &mut Context) -> u64 {
     }
     // The first thread's stack starts where the kernel says. Both glibc and musl put any other
     // thread's control block just above its stack.
-    let first: u64 = kernel(task.field(setting!(offsets.task_mm)), setting!(offsets.mm_start_stack));
+    let first: u64 = kernel(task.memory(), setting!(offsets.mm_start_stack));
     let pointer = context.registers.sp;
     let distance = first.wrapping_sub(pointer).min(task.thread_pointer().wrapping_sub(pointer));
     context.stack_top = if distance < PLAUSIBLE_STACK { pointer + distance } else { 0 };

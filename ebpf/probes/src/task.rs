@@ -50,7 +50,29 @@ impl Task {
     /// The process's id as gpuprof sees it; 0 if it cannot.
     #[inline(always)]
     pub fn pid(self) -> u32 {
-        Self(self.field(setting!(offsets.task_leader))).tid()
+        self.leader().tid()
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(self.field(setting!(offsets.task_leader)))
+    }
+
+    /// The address of its `mm_struct`.
+    #[inline(always)]
+    pub fn memory(self) -> u64 {
+        self.field(setting!(offsets.task_mm))
+    }
+
+    #[inline(always)]
+    pub fn flags(self) -> u32 {
+        self.field(setting!(offsets.task_flags))
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        const PF_EXITING: u32 = 4;
+        self.flags() & PF_EXITING != 0
     }
 
     /// What `pthread_self()` returns in this thread.

@@ -46,7 +46,6 @@ const WINDOW: u64 = 100 * MILLISECOND;
 const FIRST_GUESS: u64 = 32 * MILLISECOND;
 /// A wait without a stack is given one by userspace once it has lasted this long.
 const OVERDUE: u64 = 20 * MILLISECOND;
-const PF_EXITING: u32 = 4;
 
 #[inline(always)]
 fn waits_of(key: u32) -> Option<&'static mut ThreadWaits> {
@@ -60,11 +59,6 @@ fn new_waits(key: u32) -> Option<&'static mut ThreadWaits> {
         count(Counter::LostWaits);
         None
     })
-}
-
-#[inline(always)]
-fn is_exiting(task: Task) -> bool {
-    task.field::<u32>(setting!(offsets.task_flags)) & PF_EXITING != 0
 }
 
 #[inline(always)]
@@ -107,7 +101,7 @@ pub fn thread_wakeup(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn leave(is_preempted: bool) -> Option<()> {
     let (who, task) = (profiled()?, Task::current());
-    if is_exiting(task) {
+    if task.is_exiting() {
         return None;
     }
     let waits = waits_of(thread_key()).or_else(|| new_waits(thread_key()))?;
@@ -118,6 +112,7 @@ fn leave(is_preempted: bool) -> Option<()> {
     // A thread can be preempted anywhere, and where says nothing of how long.
     let place = if state == 0 { 1 } else { registers.ip ^ registers.sp ^ python_place(who.image) };
     let place = place.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    waits.last.place = if state == 0 { 0 } else { place };
     waits.last_site = place >> 60;
     let site = &mut waits.sites[waits.last_site as usize % SITES];
     if site.place != place {
@@ -135,6 +130,8 @@ fn leave(is_preempted: bool) -> Option<()> {
         *taken += 1;
         // Even if there was no room for it, the wait must count.
         waits.last.header.stack = send_stack(who.image).max(1);
+        // The time that took is no part of the waits that this one stands for.
+        waits.last.since = now();
         announce(Kind::WaitStart, &waits.last);
     }
     Some(())
@@ -182,7 +179,7 @@ pub extern "C" fn list_sleepers(iteration: *const TaskIteration) -> u32 {
     let task = Task(pointer as u64);
     let pid = task.pid();
     let Some(tracked) =
-        unsafe { PROCESSES.get(pid) }.filter(|tracked| tracked.dormant == 0 && !is_exiting(task))
+        unsafe { PROCESSES.get(pid) }.filter(|tracked| tracked.dormant == 0 && !task.is_exiting())
     else {
         return 0;
     };

@@ -70,6 +70,9 @@ proptest! {
         let profile = Profile::read(&with_chunk(builder, &content)[..], Scope::default()).unwrap();
         let view = View::new(&profile, Default::default());
         gpuprof_report::overview::write(&view, &view.overview(5), 5, &mut gpuprof_report::Terminal::new(80, false));
+        let mut terminal = gpuprof_report::Terminal::new(80, false);
+        gpuprof_report::leaks::write(&view, &view.leaks(5), &mut terminal);
+        gpuprof_report::stats::write(&view, &view.stats(Pool::Heap, 5), &mut terminal);
         for metric in Metric::all() {
             gpuprof_report::folded::write(&view, metric, &mut Vec::new()).unwrap();
         }

@@ -1,13 +1,21 @@
 //! Summing a metric by line or by function.
 
 use crate::{Cost, Metric, View};
-use gpuprof_recording::{FrameId, FrameKind, TextId};
+use gpuprof_recording::{FrameId, FrameKind, ProcessId, TextId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Grouping {
     Function,
+    Line,
+    File,
+    /// A mapped file; all Python code is one.
+    Library,
+    /// An installed package, with its Python and its native code.
+    Package,
+    Thread,
+    Process,
     /// With every library's cost charged to the user's own line that called it.
     OwnLine,
     OwnFunction,
@@ -37,8 +45,10 @@ pub struct Sums {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key<'a> {
     Code { name: TextId, file: TextId, line: u32, library: TextId },
-    Thread(&'a str),
-    Placeholder(&'static str),
+    NativeThread(&'a str),
+    Thread(&'a str, u32),
+    Process(ProcessId),
+    Name(&'a str),
 }
 
 impl View<'_> {
@@ -67,29 +77,45 @@ impl View<'_> {
         let tables = &self.profile.tables;
         let key = |id: FrameId| {
             let frame = &tables[id];
-            let line = if grouping == Grouping::OwnLine { frame.line } else { 0 };
+            let line = if matches!(grouping, Grouping::OwnLine | Grouping::Line) { frame.line } else { 0 };
             // An inlined function's code can come from several files.
             let is_by_file = frame.kind == FrameKind::Python || grouping != Grouping::Function;
-            Key::Code {
-                name: frame.name,
-                file: if is_by_file { frame.file } else { TextId::EMPTY },
-                line,
-                library: frame.library,
+            let file = if is_by_file { frame.file } else { TextId::EMPTY };
+            let path = &tables[if frame.kind == FrameKind::Python { frame.file } else { frame.library }];
+            match grouping {
+                _ if frame.kind == FrameKind::Marker => Key::Name(&tables[frame.name]),
+                Grouping::File => {
+                    Key::Name(&tables[if file == TextId::EMPTY { frame.library } else { file }])
+                }
+                Grouping::Library if frame.kind == FrameKind::Python => Key::Name("[Python code]"),
+                Grouping::Library => Key::Name(path),
+                Grouping::Package if self.is_own(id) => Key::Name("[own code]"),
+                Grouping::Package => Key::Name(package(path, frame.kind)),
+                _ => Key::Code { name: frame.name, file, line, library: frame.library },
             }
         };
+        let thread = &tables[cost.thread];
+        let is_own_only = matches!(grouping, Grouping::OwnLine | Grouping::OwnFunction);
         let mut keys: Vec<_> = match grouping {
-            Grouping::Function => self.shown_leaf_first(cost.stack).map(key).collect(),
-            _ => tables.leaf_first(cost.stack).filter(|&frame| self.is_own(frame)).map(key).collect(),
+            Grouping::Thread => vec![Key::Thread(&thread.name, thread.tid)],
+            Grouping::Process => vec![Key::Process(thread.process)],
+            _ if is_own_only => {
+                tables.leaf_first(cost.stack).filter(|&frame| self.is_own(frame)).map(key).collect()
+            }
+            // Code without lines is charged to the line that called it.
+            Grouping::Line => {
+                self.shown_leaf_first(cost.stack).filter(|&frame| tables[frame].line != 0).map(key).collect()
+            }
+            _ => self.shown_leaf_first(cost.stack).map(key).collect(),
         };
         if keys.is_empty() {
             let marker = tables.leaf_first(cost.stack).find(|&frame| tables[frame].kind == FrameKind::Marker);
             keys.push(match marker {
                 Some(marker) => key(marker),
-                None if self.is_native_thread(cost.thread, cost.stack) => {
-                    Key::Thread(&tables[cost.thread].name)
-                }
-                None if grouping == Grouping::Function => Key::Placeholder(self.placeholder()),
-                None => Key::Placeholder("[no own code]"),
+                None if self.is_native_thread(cost.thread, cost.stack) => Key::NativeThread(&thread.name),
+                None if is_own_only => Key::Name("[no own code]"),
+                None if grouping == Grouping::Line => Key::Name("[no lines]"),
+                None => Key::Name(self.placeholder()),
             });
         }
         keys
@@ -104,8 +130,23 @@ impl View<'_> {
                 line: Some(line).filter(|&line| line != 0),
                 library: text(library),
             },
-            Key::Thread(name) => Group { name: format!("[thread {name}]"), ..Group::default() },
-            Key::Placeholder(name) => Group { name: name.into(), ..Group::default() },
+            Key::Thread(name, tid) => Group { name: format!("{name} [{tid}]"), ..Group::default() },
+            Key::Process(id) => Group { name: self.process_label(id), ..Group::default() },
+            Key::NativeThread(name) => Group { name: format!("[thread {name}]"), ..Group::default() },
+            Key::Name(name) => Group { name: name.into(), ..Group::default() },
         }
+    }
+}
+
+fn package(path: &str, kind: FrameKind) -> &str {
+    match path.rsplit_once("-packages/") {
+        // A wheel keeps the libraries that it bundles in `NAME.libs`.
+        Some((_, inside)) => inside.split(['/', '.']).next().unwrap_or(inside),
+        None if matches!(kind, FrameKind::Python | FrameKind::Interpreter)
+            || path.contains("/lib-dynload/") =>
+        {
+            "[Python]"
+        }
+        None => crate::file_name(path),
     }
 }

@@ -2,14 +2,18 @@
 //! distinct stacks and live blocks, not the events. A [`View`] of it decides which frames show.
 
 pub mod dump;
+mod gauges;
 mod grouping;
 mod labels;
+pub mod leaks;
 mod memory;
 mod metric;
 pub mod overview;
 mod plumbing;
 mod profile;
 mod scope;
+pub mod stats;
+pub mod summary;
 mod time;
 mod view;
 

@@ -1,16 +1,28 @@
-//! The books of one pool: what each site allocated, held at the peak, and held at the end.
+//! The books of one pool: what each site allocated, and what it held at the peak, at the end and over time.
 
 use crate::{Cost, Measure};
-use gpuprof_recording::{Allocation, BlockId, Micros, ProcessId, StackId, ThreadId};
+use gpuprof_recording::{Allocation, AllocatorId, BlockId, Micros, ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
-struct Site {
-    thread: ThreadId,
-    stack: StackId,
-    process: ProcessId,
-    allocated: u64,
-    count: f64,
+const SHORT_LIFE: Micros = 1000;
+/// When there are this many, every other is dropped, and they are taken half as often.
+const MAX_SNAPSHOTS: usize = 64;
+const FIRST_SPACING: Micros = 100_000;
+
+pub struct Site {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub allocator: AllocatorId,
+    pub process: ProcessId,
+    pub allocated: u64,
+    pub count: f64,
+    /// Counts, by the number of bits in the size.
+    pub sizes: Vec<(u8, f64)>,
+    /// The count and the bytes.
+    pub short_lived: (f64, u64),
     held: u64,
+    /// The sum of each held block's bytes times its time of birth.
+    births: f64,
     /// What it held when its process exited.
     left: u64,
     /// What it held at peak number `peak_seen`. If there has been another since, `held` is the answer:
@@ -19,56 +31,104 @@ struct Site {
     peak_seen: u64,
 }
 
+impl Site {
+    pub fn live(&self) -> u64 {
+        self.held.saturating_add(self.left)
+    }
+
+    pub fn cost(&self, value: u64) -> Cost {
+        Cost { thread: self.thread, stack: self.stack, waiting: None, value }
+    }
+}
+
+struct Block {
+    site: u32,
+    count: f32,
+    bytes: u64,
+    birth: Micros,
+}
+
+/// A site at one moment.
+pub struct Holding {
+    pub site: usize,
+    pub bytes: u64,
+    pub allocated: u64,
+    pub mean_birth: f64,
+}
+
 #[derive(Default)]
 pub struct Books {
-    sites: Vec<Site>,
-    site_index: FxHashMap<(ThreadId, StackId), usize>,
+    pub sites: Vec<Site>,
+    site_index: FxHashMap<(ThreadId, StackId, AllocatorId), usize>,
     by_process: FxHashMap<ProcessId, Vec<usize>>,
-    /// Each live block's site and bytes.
-    blocks: FxHashMap<BlockId, (usize, u64)>,
+    blocks: FxHashMap<BlockId, Block>,
     held: u64,
     peak: u64,
     peaks: u64,
     pub peak_time: Micros,
+    pub snapshots: Vec<(Micros, Vec<Holding>)>,
+    thinnings: u32,
+    /// Bytes in blocks whose frees could not be seen.
+    pub untracked: u64,
 }
 
 impl Books {
     pub fn allocate(&mut self, allocation: &Allocation, process: ProcessId) {
-        let (thread, stack) = (allocation.at.thread, allocation.at.stack);
-        let index = *self.site_index.entry((thread, stack)).or_insert_with(|| {
+        let Allocation { at, allocator, size, weight, block } = *allocation;
+        let index = *self.site_index.entry((at.thread, at.stack, allocator)).or_insert_with(|| {
             self.by_process.entry(process).or_default().push(self.sites.len());
-            let site = Site {
-                thread,
-                stack,
+            self.sites.push(Site {
+                thread: at.thread,
+                stack: at.stack,
+                allocator,
                 process,
                 allocated: 0,
                 count: 0.0,
+                sizes: Vec::new(),
+                short_lived: (0.0, 0),
                 held: 0,
+                births: 0.0,
                 left: 0,
                 at_peak: 0,
                 peak_seen: 0,
-            };
-            self.sites.push(site);
+            });
             self.sites.len() - 1
         });
-        let bytes = if allocation.size == 0 { 0 } else { allocation.weight };
-        let site = &mut self.sites[index];
-        site.allocated = site.allocated.saturating_add(bytes);
-        site.count += allocation.weight as f64 / allocation.size.max(1) as f64;
-        if allocation.block != BlockId::UNTRACKED
-            && self.blocks.insert(allocation.block, (index, bytes)).is_none()
+        let (bytes, count) = (if size == 0 { 0 } else { weight }, weight as f64 / size.max(1) as f64);
+        let (site, class) = (&mut self.sites[index], (64 - size.leading_zeros()) as u8);
+        (site.allocated, site.count) = (site.allocated.saturating_add(bytes), site.count + count);
+        match site.sizes.iter_mut().find(|entry| entry.0 == class) {
+            Some(entry) => entry.1 += count,
+            None => site.sizes.push((class, count)),
+        }
+        if block == BlockId::UNTRACKED {
+            self.untracked = self.untracked.saturating_add(bytes);
+        } else if self
+            .blocks
+            .insert(block, Block { site: index as u32, count: count as f32, bytes, birth: at.time })
+            .is_none()
         {
+            site.births += bytes as f64 * at.time as f64;
             self.set_held(index, self.sites[index].held.saturating_add(bytes));
             if self.held > self.peak {
-                (self.peak, self.peaks, self.peak_time) = (self.held, self.peaks + 1, allocation.at.time);
+                (self.peak, self.peaks, self.peak_time) = (self.held, self.peaks + 1, at.time);
             }
         }
     }
 
     /// Returns whether the block was this pool's.
-    pub fn free(&mut self, block: BlockId) -> bool {
-        let Some((index, bytes)) = self.blocks.remove(&block) else { return false };
-        self.set_held(index, self.sites[index].held.saturating_sub(bytes));
+    pub fn free(&mut self, block: BlockId, time: Micros) -> bool {
+        let Some(Block { site: index, count, bytes, birth }) = self.blocks.remove(&block) else {
+            return false;
+        };
+        let site = &mut self.sites[index as usize];
+        site.births -= bytes as f64 * birth as f64;
+        if time.saturating_sub(birth) < SHORT_LIFE {
+            site.short_lived =
+                (site.short_lived.0 + f64::from(count), site.short_lived.1.saturating_add(bytes));
+        }
+        let held = site.held.saturating_sub(bytes);
+        self.set_held(index as usize, held);
         true
     }
 
@@ -80,7 +140,8 @@ impl Books {
         }
         // Only when the map is about to grow, so that many short processes do not make this quadratic.
         if self.blocks.len() > self.blocks.capacity() / 8 * 7 {
-            self.blocks.retain(|_, &mut (index, _)| self.by_process.contains_key(&self.sites[index].process));
+            self.blocks
+                .retain(|_, block| self.by_process.contains_key(&self.sites[block.site as usize].process));
             self.blocks.reserve(self.blocks.len());
         }
     }
@@ -94,16 +155,40 @@ impl Books {
         site.held = bytes;
     }
 
+    /// Notes what each site holds, if it is long enough since the last time.
+    pub fn observe(&mut self, time: Micros) {
+        let spacing = FIRST_SPACING << self.thinnings.min(40);
+        if self.snapshots.last().is_some_and(|last| time.saturating_sub(last.0) < spacing - spacing / 4) {
+            return;
+        }
+        if self.snapshots.len() == MAX_SNAPSHOTS {
+            self.snapshots = std::mem::take(&mut self.snapshots).into_iter().skip(1).step_by(2).collect();
+            self.thinnings += 1;
+            return;
+        }
+        let holding = |(index, site): (usize, &Site)| {
+            let mean_birth = site.births / site.held as f64;
+            (site.held > 0).then_some(Holding {
+                site: index,
+                bytes: site.held,
+                allocated: site.allocated,
+                mean_birth,
+            })
+        };
+        self.snapshots.push((time, self.sites.iter().enumerate().filter_map(holding).collect()));
+    }
+
+    pub fn value(&self, site: &Site, measure: Measure) -> u64 {
+        match measure {
+            Measure::Allocated => site.allocated,
+            Measure::Count => site.count.round() as u64,
+            Measure::Peak if site.peak_seen == self.peaks => site.at_peak,
+            Measure::Peak => site.held,
+            Measure::Live => site.live(),
+        }
+    }
+
     pub fn costs(&self, measure: Measure) -> impl Iterator<Item = Cost> {
-        self.sites.iter().map(move |site| {
-            let value = match measure {
-                Measure::Allocated => site.allocated,
-                Measure::Count => site.count.round() as u64,
-                Measure::Peak if site.peak_seen == self.peaks => site.at_peak,
-                Measure::Peak => site.held,
-                Measure::Live => site.held.saturating_add(site.left),
-            };
-            Cost { thread: site.thread, stack: site.stack, waiting: None, value }
-        })
+        self.sites.iter().map(move |site| site.cost(self.value(site, measure)))
     }
 }

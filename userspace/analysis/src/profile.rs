@@ -1,6 +1,6 @@
 //! The one pass over a recording.
 
-use crate::{Activity, Measure, Metric, Scope, Unit, memory::Books, time::Times};
+use crate::{Activity, Measure, Metric, Scope, Unit, gauges::Gauges, memory::Books, time::Times};
 use gpuprof_recording::*;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, io::Read};
@@ -44,6 +44,9 @@ pub struct Profile {
     /// The largest request and how many there were, by allocator, status, thread and stack.
     pub failures: BTreeMap<(AllocatorId, u32, ThreadId, StackId), (u64, u64)>,
     pub(crate) totals: BTreeMap<ProcessId, Totals>,
+    pub(crate) gauges: BTreeMap<ProcessId, Gauges>,
+    /// When the heap lens ceased to see every call of a process that it had covered.
+    pub(crate) heap_lapsed: BTreeMap<ProcessId, Micros>,
     pub(crate) times: Times,
     calls: FxHashMap<(ThreadId, StackId), u64>,
     pub(crate) pools: BTreeMap<Pool, Books>,
@@ -87,6 +90,22 @@ impl Profile {
                 *self.events.entry((Lens::Wall, wait.at.stack)).or_default() +=
                     u64::from(self.times.add_wait(&wait, &self.scope));
             }
+            Record::Usage(usage)
+                if self.scope.has_time(usage.time) && self.scope.has_process(tables, usage.process) =>
+            {
+                self.gauges.entry(usage.process).or_default().add(usage);
+                for pool in Pool::ALL {
+                    self.pools.entry(pool).or_default().observe(usage.time);
+                }
+            }
+            Record::Limit(limit)
+                if !self.scope.is_over(limit.time) && self.scope.has_process(tables, limit.process) =>
+            {
+                self.gauges.entry(limit.process).or_default().limit = Some(limit);
+            }
+            Record::Baseline(baseline) if self.scope.has_process(tables, baseline.process) => {
+                self.gauges.entry(baseline.process).or_default().baseline = baseline.regions;
+            }
             Record::Calls(Calls { at, count }) if self.admits(at, tables) => {
                 let calls = self.calls.entry((at.thread, at.stack)).or_default();
                 *calls = calls.saturating_add(count);
@@ -99,7 +118,7 @@ impl Profile {
                     u64::from(self.scope.has_thread(thread));
             }
             Record::Free(free) if !self.scope.is_over(free.time) => {
-                self.pools.values_mut().any(|books| books.free(free.block));
+                self.pools.values_mut().any(|books| books.free(free.block, free.time));
             }
             Record::FailedAllocation(FailedAllocation { at, allocator, size, code })
                 if self.admits(at, tables) && self.scope.has_thread(&tables[at.thread]) =>
@@ -123,11 +142,33 @@ impl Profile {
     fn add_coverage(&mut self, coverage: &Coverage, tables: &Tables) {
         if coverage.active && self.scope.has_process(tables, coverage.process) {
             self.covered.entry((coverage.lens, coverage.process)).or_insert(coverage.time);
-        } else if !coverage.active {
-            // With its frees unseen, nothing can be said to be held.
-            let pools = self.pools.iter_mut().filter(|(pool, _)| pool.lens() == coverage.lens);
-            pools.for_each(|(_, books)| books.end_process(coverage.process, false));
+        } else if coverage.lens == Lens::Heap
+            && self.covered.contains_key(&(Lens::Heap, coverage.process))
+            && !self.scope.is_over(coverage.time)
+        {
+            self.heap_lapsed.entry(coverage.process).or_insert(coverage.time);
         }
+    }
+
+    /// Whether the heap's live blocks in this process can be believed.
+    pub(crate) fn sees_every_free(&self, process: ProcessId) -> bool {
+        let is_covered =
+            self.covered.contains_key(&(Lens::Heap, process)) && !self.heap_lapsed.contains_key(&process);
+        let untracked = self.pools.get(&Pool::Heap).map_or(0, |books| books.untracked);
+        is_covered && untracked == 0 && self.losses.frees == 0 && self.losses.allocations == 0
+    }
+
+    /// Why a metric has no figures, though its lens was on.
+    pub fn unavailable(&self, metric: Metric) -> Option<String> {
+        let first = self
+            .heap_lapsed
+            .values()
+            .min()
+            .filter(|_| matches!(metric, Metric::Memory(Pool::Heap, Measure::Peak | Measure::Live)))?;
+        Some(format!(
+            "{metric} is not available, since frees went unseen from {:.1}s on: use the rss metrics, or --to, or capture with `--max-overhead off`",
+            (*first / 100_000) as f64 / 10.0
+        ))
     }
 
     /// The metric of the first lens that was on.
@@ -151,6 +192,7 @@ impl Profile {
                 .iter()
                 .map(|(&(thread, stack), &value)| Cost { thread, stack, waiting: None, value })
                 .collect(),
+            _ if self.unavailable(metric).is_some() => Vec::new(),
             Metric::Memory(pool, measure) => {
                 self.pools.get(&pool).into_iter().flat_map(|books| books.costs(measure)).collect()
             }
@@ -165,7 +207,10 @@ impl Profile {
         match metric {
             Metric::Cpu | Metric::Wall | Metric::Gil | Metric::GilHeld | Metric::Probes => true,
             Metric::Calls => false,
-            Metric::Memory(pool, _) => pool == Pool::Heap && self.start.sample_bytes > 1,
+            Metric::Memory(pool, _) => {
+                pool == Pool::Rss
+                    || (pool == Pool::Heap && (self.start.sample_bytes > 1 || !self.heap_lapsed.is_empty()))
+            }
         }
     }
 
@@ -199,9 +244,22 @@ impl Profile {
             process_events,
             waits,
             calls,
+            pages,
+            unmaps,
         } = self.losses;
-        let (is_cpu, is_memory) = (metric.unit() == Unit::Microseconds, matches!(metric, Metric::Memory(..)));
-        let is_held = matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live));
+        let (is_cpu, is_memory) = (
+            metric.unit() == Unit::Microseconds,
+            matches!(metric, Metric::Memory(Pool::Heap | Pool::Gpu, _)),
+        );
+        let is_any_held = matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live));
+        let is_held = is_any_held && is_memory;
+        let is_new = |entry: &&AllocatorTotals| self.tables[entry.allocator].name == "operator new";
+        let by_new = self
+            .totals
+            .values()
+            .flat_map(|totals| &totals.allocators)
+            .filter(is_new)
+            .fold(0u64, |sum, it| sum.saturating_add(it.count));
         [
             (is_cpu, samples, "CPU samples were lost, so times are too low"),
             (
@@ -210,8 +268,11 @@ impl Profile {
                 "waits were lost, so time off the CPU is too low",
             ),
             (metric == Metric::Calls, calls, "calls were not counted"),
-            (is_memory, allocations, "allocation records were lost, so figures by line are too low"),
+            (is_memory, allocations, "allocation records were lost, so figures by line are too low: raise --buffer-size or --sample-bytes"),
             (is_memory, uncounted_calls, "allocator calls were not counted, so totals are too low"),
+            (metric.lens() == Lens::Rss, pages, "sampled page faults were lost, so rss figures are too low"),
+            (is_any_held, unmaps, "unmappings were lost, so peak and live figures are too high, and show no leak"),
+            (is_held && metric.lens() == Lens::Heap, by_new, "blocks came from an operator new that bypasses malloc, and are left out of the heap's peak and live figures: see rss"),
             (is_held, frees, "frees were lost, so peak and live figures are too high, and show no leak"),
             (is_held, untracked_blocks, "blocks could not be tracked, so peak and live figures are too low"),
             (true, process_events, "forks, execs or exits were lost, so processes may be missing"),

@@ -56,7 +56,7 @@ pub struct View<'a> {
     pub(crate) own_directory: String,
     /// By frame.
     traits: Vec<Traits>,
-    has_several_processes: bool,
+    pub has_several_processes: bool,
 }
 
 impl<'a> View<'a> {
@@ -124,6 +124,11 @@ impl<'a> View<'a> {
 
     pub(crate) fn is_filtered(&self) -> bool {
         self.options.focus.is_some() || self.options.ignore.is_some()
+    }
+
+    /// Whether any filter leaves out part of a process.
+    pub fn is_narrowed(&self) -> bool {
+        self.is_filtered() || !self.profile.scope.takes_processes_whole()
     }
 
     pub(crate) fn keeps(&self, stack: StackId) -> bool {

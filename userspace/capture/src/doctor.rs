@@ -71,7 +71,8 @@ fn try_probes() -> Result<(), Error> {
     probes.follow_processes()?;
     crate::lens::cpu::start(&mut probes, &kernel::cpus()?[..1], 1)?;
     crate::lens::wait::Waits::start(&mut probes)?;
-    crate::uprobes::Uprobes::start(&mut probes, &Kernel::running(), &options).map(drop)
+    crate::lens::regions::start(&mut probes, &options)?;
+    crate::uprobes::Uprobes::start(&mut probes, &Kernel::running(), &options, Arc::default()).map(drop)
 }
 
 fn wsl(kernel: &Kernel) -> Check {
@@ -178,7 +179,7 @@ fn allocator(pid: u32, modules: &[Arc<Module>]) -> Check {
     if let Some(hazard) = safety::hazard(&Kernel::running(), pid, modules) {
         return check("allocator", Verdict::Note, hazard);
     }
-    match names(modules, |module| !allocators::find(&module.elf, Pool::Heap).is_empty()) {
+    match names(modules, |module| !allocators::find(module, Pool::Heap).is_empty()) {
         Some(names) => check("allocator", Verdict::Ok, names),
         None => check(
             "allocator",
@@ -189,7 +190,7 @@ fn allocator(pid: u32, modules: &[Arc<Module>]) -> Check {
 }
 
 fn cuda(modules: &[Arc<Module>]) -> Check {
-    let runtimes = names(modules, |module| !allocators::find(&module.elf, Pool::Gpu).is_empty());
+    let runtimes = names(modules, |module| !allocators::find(module, Pool::Gpu).is_empty());
     let driver = names(modules, |module| module.elf.exported("cuInit").is_some());
     let [runtimes, driver] = [runtimes, driver].map(|names| names.unwrap_or("none loaded".into()));
     check("CUDA", Verdict::Ok, format!("runtime: {runtimes}; driver: {driver}"))

@@ -36,6 +36,8 @@ pub struct Options {
     pub frequency: u32,
     pub sample_bytes: u64,
     pub duration: Option<Duration>,
+    /// How much slower the heap lens may make a process, as a fraction.
+    pub max_overhead: Option<f64>,
     pub follow_children: bool,
     pub embed_source: bool,
     /// The ring buffer's size, if not the default for this sampling.
@@ -52,6 +54,7 @@ impl Options {
             frequency: 997,
             sample_bytes: 1 << 20,
             duration: Some(Duration::from_millis(20)),
+            max_overhead: None,
             follow_children: true,
             embed_source: true,
             buffer_bytes: Some(8 << 20),

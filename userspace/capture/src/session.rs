@@ -3,7 +3,7 @@
 use crate::{
     Error, Options, OutputFile, Target,
     kernel::{self, Kernel},
-    lens::{cpu, wait::Waits},
+    lens::{cpu, regions, wait::Waits},
     now,
     probes::{Logger, Probes},
     process::MappingFeed,
@@ -103,7 +103,10 @@ impl Capture {
             cpu::start(&mut self.probes, &self.cpus, self.options.frequency)?;
         }
         let waits = self.options.has(Lens::Wall).then(|| Waits::start(&mut self.probes)).transpose()?;
-        let uprobes = Uprobes::start(&mut self.probes, &self.kernel, &self.options)?;
+        regions::start(&mut self.probes, &self.options)?;
+        let probe_time = std::sync::Arc::default();
+        let uprobes =
+            Uprobes::start(&mut self.probes, &self.kernel, &self.options, Clone::clone(&probe_time))?;
         let mut roster = Roster::new(&self.probes, feed, uprobes, self.options.clone())?;
         if let Some((held, files)) = &held {
             roster.expect_exec(held.pid, files);
@@ -112,7 +115,7 @@ impl Capture {
         log::info!("the probes are loaded");
         let (origin, start) = (now(), self.start_record(held.is_some()));
         let child = held.map(|(held, _)| held.release()).transpose()?;
-        let recorder = recorder::start(output.begin()?, self.options.clone(), origin);
+        let recorder = recorder::start(output.begin()?, self.options.clone(), origin, probe_time);
         let (mut outbox, recorder) = recorder.map_err(Error::system("start a thread"))?;
         outbox.record(start);
         let (pids, cgroup) = match target.kind {
@@ -223,7 +226,8 @@ impl EventLoop {
             }
             wait = GRACE;
         }
-        self.deadline = self.deadline.into_iter().chain([Instant::now() + wait]).min();
+        self.deadline =
+            self.deadline.into_iter().chain(signal.asks_to_stop().then(|| Instant::now() + wait)).min();
     }
 }
 

@@ -1,7 +1,7 @@
 //! The signals that ask gpuprof to stop.
 
 use crate::{Error, sys};
-use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithOrigin};
 use tokio::sync::mpsc;
 
@@ -12,8 +12,15 @@ pub struct Signal {
     pub from_terminal: bool,
 }
 
+impl Signal {
+    /// The others are only passed on: a scheduler may use one to ask a job for a checkpoint.
+    pub fn asks_to_stop(self) -> bool {
+        !matches!(self.number, SIGUSR1 | SIGUSR2)
+    }
+}
+
 pub fn listen() -> Result<mpsc::UnboundedReceiver<Signal>, Error> {
-    let numbers = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ];
+    let numbers = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ];
     let wanted = numbers.into_iter().filter(|&number| number != SIGHUP || !sys::is_ignored(SIGHUP));
     let mut signals = SignalsInfo::<WithOrigin>::new(wanted).map_err(Error::system("catch signals"))?;
     let (sender, receiver) = mpsc::unbounded_channel();

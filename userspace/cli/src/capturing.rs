@@ -34,8 +34,8 @@ pub struct Capturing {
     /// Stop after this long, such as 30s or 5m
     #[arg(short, long, value_parser = values::positive_duration)]
     duration: Option<Duration>,
-    /// What to record: any of cpu, wall, gil, calls, heap and gpu
-    #[arg(short, long, value_delimiter = ',', default_value = "cpu,heap,gpu")]
+    /// What to record: any of cpu, wall, gil, calls, rss, heap and gpu
+    #[arg(short, long, value_delimiter = ',', default_value = "cpu,rss,heap,gpu")]
     lenses: Vec<Lens>,
     /// Samples a second, for each busy thread
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=10_000))]
@@ -43,6 +43,9 @@ pub struct Capturing {
     /// Take one heap stack per this many bytes allocated; 0 takes them all
     #[arg(long, value_name = "SIZE", default_value = "32KiB", value_parser = values::sample_bytes)]
     sample_bytes: u64,
+    /// How much the heap lens may slow a process before it is cut back, or `off` [default: 10% for attach; off for run, and with --sample-bytes 0]
+    #[arg(long, value_name = "PERCENT", value_parser = values::overhead)]
+    max_overhead: Option<f64>,
     /// The kernel's buffer for events; raise it if any are lost [default: 16MiB, or 128MiB with --sample-bytes 0]
     #[arg(long, value_name = "SIZE", value_parser = values::buffer_bytes)]
     buffer_size: Option<u32>,
@@ -67,7 +70,7 @@ pub enum Mode {
 impl Capturing {
     /// Returns the status of the command, if the target is one.
     pub fn capture(&self, target: Target, caller: &Caller, mode: Mode) -> Result<Option<ExitStatus>> {
-        let capture = Capture::prepare(self.options()?)?;
+        let capture = Capture::prepare(self.options(mode)?)?;
         let mut recording =
             caller.create_recording(&self.output.clone().unwrap_or_else(|| default_path(target.name())))?;
         let beside = || {
@@ -100,7 +103,7 @@ impl Capturing {
         outcome.map(|()| status)
     }
 
-    fn options(&self) -> Result<Options> {
+    fn options(&self, mode: Mode) -> Result<Options> {
         let mut lenses = self.lenses.clone();
         // Both come from the same probes, and need the time on the CPU as well.
         if lenses.contains(&Lens::Wall) || lenses.contains(&Lens::Gil) {
@@ -124,6 +127,10 @@ impl Capturing {
             frequency: self.frequency,
             sample_bytes: self.sample_bytes,
             duration: self.duration,
+            max_overhead: self
+                .max_overhead
+                .or((mode == Mode::Attach && self.sample_bytes > 0).then_some(0.1))
+                .filter(|cap| cap.is_finite()),
             follow_children: !self.no_children,
             embed_source: !self.no_source,
             buffer_bytes: self.buffer_size,

@@ -5,6 +5,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use gpuprof_analysis::{Frames, Metric, Profile, Scope, View, ViewOptions};
 use gpuprof_capture::Caller;
+use gpuprof_report::Terminal;
 use regex::Regex;
 use std::{
     fs::File,
@@ -18,11 +19,32 @@ use std::{
 pub struct Reading {
     /// A recording from `attach` or `run`; - for stdin
     recording: PathBuf,
-    /// cpu (the default), wall, gil, gil-held, calls, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is heap or gpu
+    /// cpu (the default), wall, gil, gil-held, calls, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is rss, heap or gpu
     #[arg(short, long)]
     pub metric: Option<Metric>,
     #[command(flatten)]
     filters: Filters,
+}
+
+#[derive(Args)]
+pub struct Tabling {
+    /// How many rows each table has
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Tabling {
+    pub fn print(&self, value: &impl serde::Serialize, as_text: impl FnOnce(&mut Terminal)) -> Result<()> {
+        if self.json {
+            return console::print_json(value);
+        }
+        let mut terminal = console::terminal(&io::stdout());
+        as_text(&mut terminal);
+        Ok(io::stdout().write_all(terminal.into_text().as_bytes())?)
+    }
 }
 
 #[derive(Args)]
@@ -136,7 +158,7 @@ impl Reading {
             profile.start.has(lens) || profile.start.lenses.is_empty(),
             "this recording has no {metric}: it was made without the {lens} lens, so capture again with `--lenses {lens}`"
         );
-        Ok(metric)
+        profile.unavailable(metric).map_or(Ok(metric), |why| Err(anyhow!(why)))
     }
 
     /// As [`Self::checked_metric`], for output that has no room of its own for warnings.

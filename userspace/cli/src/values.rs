@@ -36,3 +36,16 @@ pub fn buffer_bytes(text: &str) -> Result<u32, String> {
 pub fn usage_error(message: &str) -> anyhow::Error {
     clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).into()
 }
+
+/// As a fraction; infinite for `off`.
+pub fn overhead(text: &str) -> Result<f64, String> {
+    let percent = if matches!(text, "off" | "none") {
+        Some(f64::INFINITY)
+    } else {
+        text.trim_end_matches('%').parse().ok()
+    };
+    percent
+        .filter(|&percent| percent > 0.0)
+        .map(|percent| percent / 100.0)
+        .ok_or("give a percentage above zero, such as 10%, or `off`".into())
+}

@@ -95,6 +95,9 @@ impl Tables {
             })
             | Record::Coverage(Coverage { process: id, .. })
             | Record::Identity(Identity { process: id, .. })
+            | Record::Usage(Usage { process: id, .. })
+            | Record::Limit(Limit { process: id, .. })
+            | Record::Baseline(Baseline { process: id, .. })
             | Record::Mapping(Mapping { process: id, .. })
             | Record::Thread(Thread { process: id, .. })
             | Record::ProcessEnd(ProcessEnd { process: id, .. }) => process(id),

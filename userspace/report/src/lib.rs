@@ -4,7 +4,10 @@
 pub mod dump;
 pub mod flamegraph;
 pub mod folded;
+pub mod leaks;
 pub mod overview;
+pub mod stats;
+pub mod summary;
 mod terminal;
 pub mod text;
 pub mod units;

@@ -67,7 +67,7 @@ impl Terminal {
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         let indent = " ".repeat(taken + GAP);
         let wrapped = textwrap::fill(&printable(text), options.initial_indent(&indent));
-        self.push(style, wrapped.get(taken..).unwrap_or_default());
+        self.push(style, wrapped.get(taken..).unwrap_or_default().trim_end());
         self.text.push('\n');
     }
 

@@ -98,10 +98,21 @@ pub fn is_trampoline(elf: &Elf, address: u64) -> bool {
 }
 
 pub fn jump_targets(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = u64> {
+    branch_targets(elf, function, false)
+}
+
+/// Where a function calls or jumps to directly.
+pub fn callees(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = u64> {
+    branch_targets(elf, function, true)
+}
+
+fn branch_targets(elf: &Elf, function: Range<u64>, with_calls: bool) -> impl Iterator<Item = u64> {
     let code = elf.bytes(function.clone()).unwrap_or_default();
     Decoder::with_ip(64, code, function.start, DecoderOptions::NONE)
         .into_iter()
-        .filter(|instruction| instruction.is_jmp_short_or_near() || instruction.is_jcc_short_or_near())
+        .filter(move |one| {
+            one.is_jmp_short_or_near() || one.is_jcc_short_or_near() || (with_calls && one.is_call_near())
+        })
         .map(|instruction| instruction.near_branch_target())
 }
 

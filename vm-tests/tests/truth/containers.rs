@@ -124,19 +124,25 @@ fn by_name(rig: &Rig) {
 }
 
 /// A cgroup that this test made, and removes.
-struct Cgroup(PathBuf);
+pub struct Cgroup(pub PathBuf);
 
 impl Cgroup {
     fn create(rig: &Rig, name: &str) -> Self {
         let root = rig.shell("findmnt -n -t cgroup2 -o TARGET | head -1");
-        let path = PathBuf::from(root.trim()).join(name);
-        if root.is_empty() || fs::create_dir(&path).is_err() {
-            skip("there is no writable cgroup2 hierarchy");
+        if root.is_empty() {
+            skip("there is no cgroup2 hierarchy");
+        }
+        Self::at(PathBuf::from(root.trim()).join(name))
+    }
+
+    pub fn at(path: PathBuf) -> Self {
+        if fs::create_dir(&path).is_err() {
+            skip("no cgroup can be made here");
         }
         Self(path)
     }
 
-    fn start(&self, rig: &Rig, command: &str) -> Running {
+    pub fn start(&self, rig: &Rig, command: &str) -> Running {
         rig.start(&["sh", "-c", &format!("echo $$ >{}/cgroup.procs; exec {command}", self.0.display())])
     }
 }

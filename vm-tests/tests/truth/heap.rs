@@ -115,7 +115,7 @@ fn assert_sampled(recording: &Recording) {
 }
 
 fn samples_within_five_percent(rig: &Rig) {
-    assert_sampled(&rig.attach(&[], &[rig.compile("sampled.c", "sampled", &[])]));
+    assert_sampled(&rig.attach(&["--max-overhead", "off"], &[rig.compile("sampled.c", "sampled", &[])]));
 }
 
 fn samples_within_five_percent_without_sessions(rig: &Rig) {

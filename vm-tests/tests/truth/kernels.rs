@@ -18,6 +18,7 @@ const JOB: &str = "
 gpuprof doctor
 gpuprof run -q --sample-bytes 0 -o out/heap.gpuprof ./heap
 gpuprof run -q --sample-bytes 64KiB --lenses wall,heap -o out/stacks.gpuprof python3 $PWD/stacks.py >out/stacks.txt
+gpuprof run -q --lenses rss -o out/resident.gpuprof ./resident
 python3 deadlock.py >deadlock.txt &
 until grep -q ready deadlock.txt; do sleep 1; done
 gpuprof dump --pid $! >out/dump.txt
@@ -30,8 +31,12 @@ fn boot(rig: &Rig, series: &str) {
     rig.compile("heap.c", "heap", &[]);
     script(rig, "stacks.py");
     rig.copy("deadlock.py");
+    rig.compile("resident.cpp", "resident", &["-static"]);
     fs::write(rig.path("job.sh"), JOB).unwrap();
     Running::start(rig.command(program("guest.sh")).arg(image(series)).arg(gpuprof_path())).succeed();
+    let resident = Recording::at(rig.path("out/resident.gpuprof")).lines("rss-live");
+    assert_near("resident", resident.under(&line_of("resident.cpp", "whole")), 128 << 20, 0.05);
+    assert_near("all resident", resident.total(), 384 << 20, 0.05);
     let text = |name| fs::read_to_string(rig.path(name)).unwrap();
     assert_exact(&Recording::at(rig.path("out/heap.gpuprof")));
     assert_stacks(&Recording {

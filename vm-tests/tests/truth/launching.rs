@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 pub fn add(suite: &mut Suite) {
     add_tests!(suite: keeps_streams_and_status, runs_as_whoever_called_sudo, keeps_the_callers_environment, passes_signals_on);
-    add_tests!(suite: sees_the_first_allocation, names_its_files_by_default, embeds_source_unless_told_not_to);
+    add_tests!(suite: sees_the_first_allocation, names_its_files_by_default, embeds_source_unless_told_not_to, source_edited_since_the_start_is_left_out);
 }
 
 fn shell(rig: &Rig, script: &str) -> Running {
@@ -59,6 +59,12 @@ fn passes_signals_on(rig: &Rig) {
     assert_eq!((finished.status.code(), &*finished.stdout), (Some(5), "ready\ncaught\n"));
     assert_has(&finished.stderr, "Recording:");
 
+    let mut running = shell(rig, "trap 'echo saved' USR1; echo ready; read word || read word; exit 4");
+    running.await_stdout("ready");
+    running.signal(Signal::USR1);
+    running.await_stdout("saved");
+    assert_eq!(running.finish().status.code(), Some(4));
+
     // A command that will not stop still gets its report, and is waited for.
     let mut running = shell(rig, "trap '' INT; echo ready; read word; exit 6");
     running.await_stdout("ready");
@@ -101,4 +107,12 @@ fn embeds_source_unless_told_not_to(rig: &Rig) {
     assert!(!has_source(
         rig.attach(&[], &["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", &program[0]])
     ));
+}
+
+fn source_edited_since_the_start_is_left_out(rig: &Rig) {
+    let target = rig.start(&["/usr/bin/python3", &crate::python::script(rig, "costs.py"), "exact"]);
+    rig.shell("sleep 0.1; yes 'never_ran()' | head -50 >costs.py");
+    let printed = rig.follow(target, &[]).printed;
+    assert!(printed.contains(&line_of("costs.py", "at_peak")) && !printed.contains("never_ran"), "{printed}");
+    assert_has(&printed, "costs.py is newer than the code that runs");
 }

@@ -15,7 +15,7 @@ pub fn add(suite: &mut Suite) {
     {
         suite.add(format!("waiting::gil::{}", python.name()), move |rig| gil(rig, python));
     }
-    add_tests!(suite: waiting_for_a_cpu, short_waits_do_not_hide_long_ones);
+    add_tests!(suite: waiting_for_a_cpu, short_waits_do_not_hide_long_ones, constant_switching_adds_up_to_the_time_that_passed);
 }
 
 fn profile(rig: &Rig, python: Python, lens: &str, function: &str) -> Recording {
@@ -102,4 +102,9 @@ fn calls(rig: &Rig, build: Build) {
     assert_eq!(calls.under("fibonacci ("), if build.minor() <= 10 { 21_891 } else { 0 });
     assert_eq!(recording.printed.contains("only calls from native code"), build.minor() >= 11);
     assert_has(&recording.printed, "can slow");
+}
+
+fn constant_switching_adds_up_to_the_time_that_passed(rig: &Rig) {
+    let wall = profile(rig, Python::Distribution, "wall", "ping_pong").stacks("wall");
+    assert_near("wall", wall.under(&line("ping")), 3_000_000, 0.15);
 }

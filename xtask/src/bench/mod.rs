@@ -17,8 +17,8 @@ pub struct Options {
     /// Only these workloads
     #[arg(long, value_delimiter = ',', default_value = "train,science,interpreter")]
     workloads: Vec<String>,
-    /// The settings to compare, each a value for --lenses
-    #[arg(long, num_args = 1.., default_values = ["cpu", "wall", "cpu,heap"])]
+    /// The settings to compare, each a value for --lenses, with @HZ for another frequency
+    #[arg(long, num_args = 1.., default_values = ["cpu", "cpu@9900", "cpu,rss", "wall", "cpu,heap"])]
     lenses: Vec<String>,
     /// Measure this binary instead of building one
     #[arg(long)]

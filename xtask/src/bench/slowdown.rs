@@ -11,11 +11,17 @@ const CONTROL: &str = "(unprofiled)";
 
 fn target(workload: &str, lenses: &str) -> Option<f64> {
     match (workload, lenses) {
-        (_, "cpu") => Some(1.02),
+        (_, "cpu" | "cpu,rss") => Some(1.02),
         (_, "wall") => Some(1.05),
         ("train", "cpu,heap") => Some(1.5),
         _ => None,
     }
+}
+
+/// `cpu@9900` means that lens at that frequency.
+fn flags(setting: &str) -> Vec<&str> {
+    let (lenses, frequency) = setting.split_once('@').unwrap_or((setting, "99"));
+    vec!["--lenses", lenses, "--frequency", frequency, "--max-overhead", "off"]
 }
 
 pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
@@ -28,7 +34,7 @@ pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
         for _ in 0..options.rounds.max(1) {
             for (&lenses, ratios) in settings.iter().zip(&mut ratios) {
                 let attached = (lenses != CONTROL)
-                    .then(|| Attached::start(tools, &workload, &["--lenses", lenses]))
+                    .then(|| Attached::start(tools, &workload, &flags(lenses)))
                     .transpose()?;
                 let seconds = workload.run()?;
                 attached.map(|mut attached| attached.stop()).transpose()?;

@@ -59,6 +59,7 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
             "xz-utils",
         ],
     )?;
+    apt(shell, &["libjemalloc-dev", "libmimalloc-dev", "libtcmalloc-minimal4", "musl-tools"])?;
     for build in pythons::BUILDS.iter().chain(&pythons::UNKNOWN) {
         build.install(shell)?;
     }

@@ -8,8 +8,8 @@ mod totals;
 use crate::{
     memory::{User, arguments},
     output::{room_for_allocations, send_event},
-    settings::{count, stopped},
-    stack::send_stack,
+    settings::{count, stopped, window},
+    stack::send_memory_stack,
     task::{profiled, thread_key},
 };
 use aya_ebpf::{
@@ -21,16 +21,21 @@ use aya_ebpf::{
 };
 use core::ffi::c_void;
 use gpuprof_abi::{
-    allocation::{BlockKey, Function, POOLS, Pool},
+    allocation::{BlockKey, Function, POOLS, Pool, WHOLE_WEIGHT},
     arch::Registers,
     event::{Kind, Who},
     python::Memory,
-    settings::{Counter, MAX_THREADS},
+    settings::{Counter, MAX_PROCESSES, MAX_THREADS},
 };
 use sampler::Sampler;
 
 #[map]
 pub static THREADS: HashMap<u32, Thread> = HashMap::with_max_entries(MAX_THREADS, 0);
+
+/// By image, for those that the governor has put on windows: how much each allocation stands for, or
+/// 0 between windows.
+#[map]
+static WINDOW_WEIGHTS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_PROCESSES, 0);
 
 #[repr(C)]
 pub struct Thread {
@@ -54,16 +59,19 @@ struct Call {
     released: u64,
     /// The sampler's verdict, if it was asked at the entry.
     weight: u64,
+    /// If the probes were out since, its return went unseen.
+    window: u64,
 }
 
 impl Call {
-    const NONE: Self = Self { stack_pointer: 0, function: 0, size: 0, pointer: 0, released: 0, weight: 0 };
+    const NONE: Self =
+        Self { stack_pointer: 0, function: 0, size: 0, pointer: 0, released: 0, weight: 0, window: 0 };
 
     /// `realloc` and `calloc` may call `malloc`, and `reallocarray` jumps to `realloc`: only the
     /// outermost call counts.
     #[inline(always)]
     fn encloses(&self, stack_pointer: u64) -> bool {
-        self.stack_pointer.wrapping_sub(stack_pointer) < NESTING_REACH
+        self.stack_pointer.wrapping_sub(stack_pointer) < NESTING_REACH && self.window == window()
     }
 }
 
@@ -78,6 +86,7 @@ const POSIX_MEMALIGN: u32 = Function::PosixMemalign as u32;
 const ALIGNED_ALLOC: u32 = Function::AlignedAlloc as u32;
 const MEMALIGN: u32 = Function::Memalign as u32;
 const FREE: u32 = Function::Free as u32;
+const NEW: u32 = Function::New as u32;
 const CUDA_MALLOC: u32 = Function::CudaMalloc as u32;
 const CUDA_FREE: u32 = Function::CudaFree as u32;
 
@@ -133,6 +142,14 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
     if call.encloses(registers.sp) {
         return 0;
     }
+    if function == NEW {
+        totals::count_allocation(thread.who.image, NEW, first);
+        let weight = thread.sampler.weigh(first);
+        if weight != 0 && !stopped() {
+            sample(&thread.who, NEW, first, weight, None);
+        }
+        return 0;
+    }
     let size = match function {
         CALLOC => product(first, second),
         REALLOC_ARRAY => product(second, third),
@@ -150,6 +167,7 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
         pointer: first,
         released,
         weight: 0,
+        window: window(),
     };
     0
 }
@@ -186,8 +204,14 @@ pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
         totals::count_allocation(thread.who.image, MALLOC, size);
         return SKIP_RETURN;
     }
-    *thread.call(Pool::Heap) =
-        Call { stack_pointer: registers.sp, function: MALLOC.into(), size, weight, ..Call::NONE };
+    *thread.call(Pool::Heap) = Call {
+        stack_pointer: registers.sp,
+        function: MALLOC.into(),
+        size,
+        weight,
+        window: window(),
+        ..Call::NONE
+    };
     WATCH_RETURN
 }
 
@@ -195,7 +219,7 @@ pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
 fn on_return(registers: &Registers, pool: Pool) {
     let Some(thread) = Thread::existing() else { return };
     let slot = thread.call(pool);
-    if slot.stack_pointer == 0 || registers.sp <= slot.stack_pointer {
+    if slot.stack_pointer == 0 || slot.window != window() || registers.sp <= slot.stack_pointer {
         return;
     }
     let call = *slot;
@@ -237,17 +261,36 @@ fn finish(thread: &mut Thread, call: &Call, pool: Pool, result: u64) {
         (_, weight) => weight,
     };
     if weight != 0 {
-        let block = blocks::put(&key(address));
-        if !report(Kind::Allocation, &thread.who, [call.function, call.size, weight, block]) {
-            blocks::take(&key(address));
-        }
+        sample(&thread.who, function, call.size, weight, Some(&key(address)));
     }
+}
+
+/// Without a key, or within a window, the block's free will not be seen.
+#[inline(always)]
+fn sample(who: &Who, function: u32, size: u64, weight: u64, key: Option<&BlockKey>) {
+    let scale =
+        unsafe { WINDOW_WEIGHTS.get(who.image) }.filter(|_| Function::pool_of(function) == Pool::Heap);
+    let (weight, key) = match scale {
+        Some(0) => return,
+        Some(scale) => (weight.wrapping_mul(*scale) / WHOLE_WEIGHT, None),
+        None => (weight, key),
+    };
+    totals::count_stack(who.image);
+    if !report(Kind::Allocation, who, [function.into(), size, weight, key.map_or(0, blocks::put)]) {
+        key.map(blocks::take);
+    }
+}
+
+/// Whether the thread is inside a call to an allocator whose return is awaited.
+#[inline(always)]
+pub fn is_in_allocator(stack_pointer: u64) -> bool {
+    Thread::existing().is_some_and(|thread| thread.call(Pool::Heap).encloses(stack_pointer))
 }
 
 #[inline(always)]
 fn report(kind: Kind, who: &Who, values: [u64; 4]) -> bool {
     // Past the point where stacks are refused, allocations go without one for a while, and then stop.
-    let sent = room_for_allocations() && send_event(kind, send_stack(who.image), who, values);
+    let sent = room_for_allocations() && send_event(kind, send_memory_stack(who.image), who, values);
     if !sent {
         count(Counter::LostAllocations);
     }

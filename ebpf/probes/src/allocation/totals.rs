@@ -57,6 +57,12 @@ pub extern "C" fn count_failure(image: u32, function: u32) -> u32 {
     0
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn count_stack(image: u32) -> u32 {
+    totals(image).map_or(0, |totals| add(&mut totals.stacks, 1) as u32)
+}
+
 /// Hides an index's range from the compiler, so that the bounds check that the verifier needs stays,
 /// on the very register that is used.
 #[inline(always)]

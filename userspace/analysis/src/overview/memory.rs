@@ -14,7 +14,7 @@ pub struct Memory {
     /// Whether all but `exact` come from sampled stacks.
     pub estimated: bool,
     pub sample_bytes: u64,
-    /// Counted in the kernel. Absent when a filter takes only part of a process.
+    /// Counted in the kernel. Absent when a filter takes only part of a process, or the probes were out at times.
     pub exact: Option<Exact>,
     #[serde(flatten)]
     pub held: Held,
@@ -36,8 +36,9 @@ pub struct Exact {
 pub struct Held {
     pub allocated: u64,
     pub count: u64,
-    pub peak: u64,
-    pub live: u64,
+    /// Both are absent if frees went unseen.
+    pub peak: Option<u64>,
+    pub live: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -50,11 +51,17 @@ pub struct Failure {
 }
 
 impl View<'_> {
+    pub(crate) fn has_exact_totals(&self, pool: Pool) -> bool {
+        let is_counted = pool == Pool::Gpu || (pool == Pool::Heap && self.profile.heap_lapsed.is_empty());
+        is_counted && self.profile.scope.takes_processes_whole() && !self.is_filtered()
+    }
+
     pub(super) fn memory(&self, pool: Pool, rows: usize) -> Memory {
         let profile = self.profile;
         let [allocated, count, peak, live] =
             Measure::ALL.map(|measure| self.total(Metric::Memory(pool, measure)));
-        let held = Held { allocated, count, peak, live };
+        let is_known = profile.unavailable(Metric::Memory(pool, Measure::Peak)).is_none();
+        let held = Held { allocated, count, peak: is_known.then_some(peak), live: is_known.then_some(live) };
         let totals = profile.totals.values().flat_map(|totals| &totals.allocators);
         let exact = totals.filter(|entry| profile.tables[entry.allocator].pool == pool).fold(
             Exact::default(),
@@ -65,10 +72,12 @@ impl View<'_> {
             },
         );
         Memory {
-            probed: profile.covered.keys().any(|&(lens, _)| lens == pool.lens()) || count > 0,
+            probed: profile.covered.keys().any(|&(lens, _)| lens == pool.lens())
+                || count > 0
+                || pool == Pool::Rss,
             estimated: profile.is_estimate(Metric::Memory(pool, Measure::Allocated)),
             sample_bytes: if pool == Pool::Heap { profile.start.sample_bytes } else { 0 },
-            exact: Some(exact).filter(|_| profile.scope.takes_processes_whole() && !self.is_filtered()),
+            exact: Some(exact).filter(|_| self.has_exact_totals(pool)),
             held,
             peak_time_us: profile.pools.get(&pool).map_or(0, |books| books.peak_time),
             quality: profile.quality(pool.lens()),
@@ -87,16 +96,18 @@ impl View<'_> {
         let figures = |group| Held {
             allocated: own(&allocated, group),
             count: own(&count, group),
-            peak: own(&peak, group),
-            live: own(&live, group),
+            peak: whole.peak.map(|_| own(&peak, group)),
+            live: whole.live.map(|_| own(&live, group)),
         };
         let mut all: Vec<_> =
             count.keys().map(|group| (group, figures(group))).filter(|(_, held)| held.count > 0).collect();
-        let share = |part: u64, whole: u64| (part as f64 / whole.max(1) as f64 * 1e9) as u64;
+        let share = |part: Option<u64>, whole: Option<u64>| {
+            (part.unwrap_or(0) as f64 / whole.unwrap_or(0).max(1) as f64 * 1e9) as u64
+        };
         let rank = |held: &Held| {
             // Next to the peak, a few bytes left at exit are no news.
             let shares = [
-                share(held.allocated, whole.allocated),
+                share(Some(held.allocated), Some(whole.allocated)),
                 share(held.peak, whole.peak),
                 share(held.live, whole.peak.max(whole.live)),
             ];

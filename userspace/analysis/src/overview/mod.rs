@@ -2,11 +2,13 @@
 
 mod memory;
 mod processes;
+mod resident;
 mod waiting;
 
 pub use crate::grouping::Sums;
 pub use memory::*;
 pub use processes::*;
+pub use resident::*;
 pub use waiting::*;
 
 use crate::{Activity, Group, Grouping, Metric, Quality, View};
@@ -30,6 +32,8 @@ pub struct Overview {
     pub gil: Option<Gil>,
     pub calls: Option<Calls>,
     pub memory: BTreeMap<Pool, Memory>,
+    pub resident: Option<Resident>,
+    pub out_of_memory: Vec<OutOfMemory>,
     pub probe_delay: Option<ProbeDelay>,
     pub losses: Losses,
     pub warnings: Vec<String>,
@@ -75,13 +79,6 @@ impl View<'_> {
     pub fn overview(&self, rows: usize) -> Overview {
         let profile = self.profile;
         let pools = Pool::ALL.into_iter().filter(|pool| profile.start.has(pool.lens()));
-        let mut warnings: Vec<_> =
-            profile.damage.iter().map(ToString::to_string).chain(profile.notices.clone()).collect();
-        for caveat in Metric::all().flat_map(|metric| profile.caveats(metric)) {
-            if !warnings.contains(&caveat) {
-                warnings.push(caveat);
-            }
-        }
         Overview {
             host: profile.start.host.clone(),
             kernel: profile.start.kernel.clone(),
@@ -98,17 +95,35 @@ impl View<'_> {
             gil: profile.start.has(Lens::Gil).then(|| self.gil(rows)),
             calls: profile.start.has(Lens::Calls).then(|| self.calls(rows)),
             memory: pools.map(|pool| (pool, self.memory(pool, rows))).collect(),
+            resident: (profile.start.has(Lens::Rss)
+                && profile.scope.takes_processes_whole()
+                && !self.is_filtered())
+            .then(|| self.resident(rows)),
+            out_of_memory: self.out_of_memory(rows),
             probe_delay: self.probe_delay(),
             losses: profile.losses,
-            warnings,
+            warnings: self.warnings(Metric::all()),
         }
     }
 
-    fn row<T>(&self, group: Group, figures: T) -> Row<T> {
+    /// All that limits these metrics, once each.
+    pub(crate) fn warnings(&self, metrics: impl IntoIterator<Item = Metric>) -> Vec<String> {
+        let profile = self.profile;
+        let mut warnings: Vec<_> =
+            profile.damage.iter().map(ToString::to_string).chain(profile.notices.clone()).collect();
+        for caveat in metrics.into_iter().flat_map(|metric| profile.caveats(metric)) {
+            if !warnings.contains(&caveat) {
+                warnings.push(caveat);
+            }
+        }
+        warnings
+    }
+
+    pub(crate) fn row<T>(&self, group: Group, figures: T) -> Row<T> {
         Row { source: group.line.and_then(|line| self.source_line(&group.file, line)), group, figures }
     }
 
-    fn top(&self, metric: Metric, grouping: Grouping, rows: usize) -> Vec<Row<Sums>> {
+    pub(crate) fn top(&self, metric: Metric, grouping: Grouping, rows: usize) -> Vec<Row<Sums>> {
         let mut sums: Vec<_> =
             self.sums(metric, grouping).into_iter().filter(|(_, sums)| sums.own > 0).collect();
         sums.sort_unstable_by(|a, b| b.1.own.cmp(&a.1.own).then_with(|| a.0.cmp(&b.0)));

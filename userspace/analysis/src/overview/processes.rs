@@ -65,7 +65,11 @@ impl View<'_> {
                 python: identity.python,
                 cpu_us: cpu[id.index()],
                 exit_code: if let Some(Ending::Exited(code)) = ending { Some(code) } else { None },
-                signal: if let Some(Ending::Signalled(signal)) = ending { Some(signal) } else { None },
+                signal: match ending {
+                    Some(Ending::Signalled(signal)) => Some(signal),
+                    Some(Ending::OutOfMemory) => Some(9),
+                    _ => None,
+                },
                 ran_exec: ending == Some(Ending::Exec),
             });
         }

@@ -20,6 +20,15 @@ impl Types {
         found.map(|(offset, _)| offset).ok_or_else(|| Error::KernelLayout(path.into()))
     }
 
+    fn size(&self, name: &str) -> Result<u32, Error> {
+        let candidates = self.0.resolve_types_by_name(name).unwrap_or_default();
+        candidates
+            .iter()
+            .find_map(as_struct)
+            .map(|found| found.size() as u32)
+            .ok_or_else(|| Error::KernelLayout(name.into()))
+    }
+
     /// Looks inside unnamed structs and unions too, as C does.
     fn member(&self, outer: &Struct, field: &str) -> Option<(u32, Type)> {
         outer.members.iter().find_map(|member| {
@@ -44,7 +53,17 @@ pub fn offsets() -> Result<KernelOffsets, Error> {
     let types = Types(btf.map_err(|_| Error::NoBtf)?);
     // A kernel without uprobes has no such fields. Reading at offset 0 instead finds no pending return.
     let optional = |path| types.offset(path).unwrap_or(0);
+    // Before Linux 6.2 the counters are plain words, and this field does not exist.
+    let per_cpu = types.offset("mm_struct.rss_stat.count").is_err();
+    let (count_at, stride) =
+        if per_cpu { (types.offset("percpu_counter.count")?, types.size("percpu_counter")?) } else { (0, 8) };
     Ok(KernelOffsets {
+        task_paging_off: types.offset("task_struct.pagefault_disabled")?,
+        signal_oom_mm: types.offset("signal_struct.oom_mm")?,
+        mm_heap_end: types.offset("mm_struct.brk")?,
+        mm_most_pages: types.offset("mm_struct.hiwater_rss")?,
+        mm_counters: types.offset("mm_struct.rss_stat")? + count_at,
+        mm_counter_stride: stride,
         task_pid: types.offset("task_struct.pid")?,
         task_name: types.offset("task_struct.comm")?,
         task_flags: types.offset("task_struct.flags")?,

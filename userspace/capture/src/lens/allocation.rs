@@ -88,10 +88,15 @@ impl Allocations {
         }
     }
 
-    pub fn record_totals(&mut self, process: &Process, outbox: &mut Outbox) {
-        let Some(totals) = self.totals.get(process.image) else { return };
-        let calls = totals.functions.iter().map(|entry| entry.count + entry.failures).sum();
-        if self.recorded_calls.insert(process.image, calls) == Some(calls) {
+    pub fn record_totals(&mut self, process: &Process, mapped: Option<AllocatorTotals>, outbox: &mut Outbox) {
+        let totals = self.totals.get(process.image).unwrap_or_else(zerocopy::FromZeros::new_zeroed);
+        let calls = totals
+            .functions
+            .iter()
+            .map(|entry| entry.count + entry.failures)
+            .chain(mapped.iter().map(|it| it.count))
+            .sum();
+        if self.recorded_calls.insert(process.image, calls).unwrap_or(0) == calls {
             return;
         }
         let used = totals.functions.iter().zip(0..).filter(|(entry, _)| entry.count + entry.failures > 0);
@@ -103,13 +108,13 @@ impl Allocations {
         });
         outbox.record(Totals {
             process: process.id,
-            allocators: allocators.collect(),
+            allocators: allocators.chain(mapped).collect(),
             heap_sizes: totals.heap_sizes.into(),
         });
     }
 
-    pub fn end(&mut self, process: &Process, outbox: &mut Outbox) {
-        self.record_totals(process, outbox);
+    pub fn end(&mut self, process: &Process, mapped: Option<AllocatorTotals>, outbox: &mut Outbox) {
+        self.record_totals(process, mapped, outbox);
         self.totals.remove(process.image);
         self.recorded_calls.remove(&process.image);
         self.sweeper.end(process.image);

@@ -3,4 +3,6 @@
 pub mod allocation;
 pub mod calls;
 pub mod cpu;
+pub mod gauges;
+pub mod regions;
 pub mod wait;

@@ -16,9 +16,11 @@ use zerocopy::FromBytes;
 /// A wait that goes on is written in parts of about this length.
 const PART: u64 = 1_000_000_000;
 
+const MAX_PLACES: usize = 1 << 16;
 const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 
 /// A wait whose stack is known, or is known to be missing.
+#[derive(Clone, Copy)]
 pub struct Begun {
     pub thread: ThreadId,
     pub stack: StackKey,
@@ -38,14 +40,21 @@ pub struct Waits {
     iterator: crate::probes::TaskIterator,
     /// By the kernel's thread id and the wait's start.
     ongoing: FxHashMap<(u32, u64), Ongoing>,
+    /// The last stack that each thread had at each place.
+    by_place: FxHashMap<(u32, u64), Begun>,
 }
 
 impl Waits {
     pub fn start(probes: &mut Probes) -> Result<Self, Error> {
-        probes.attach_tracepoint("thread_wakeup", "sched_wakeup")?;
-        probes.attach_tracepoint("thread_switch", "sched_switch")?;
+        probes.attach_tracepoints("thread_wakeup", &["sched_wakeup"])?;
+        probes.attach_tracepoints("thread_switch", &["sched_switch"])?;
         let iterator = probes.task_iterator("list_sleepers")?;
-        Ok(Self { table: Table::open(probes, "WAITS")?, iterator, ongoing: FxHashMap::default() })
+        Ok(Self {
+            table: Table::open(probes, "WAITS")?,
+            iterator,
+            ongoing: FxHashMap::default(),
+            by_place: FxHashMap::default(),
+        })
     }
 
     /// The threads that are off the CPU, and whose stacks are not known.
@@ -66,7 +75,23 @@ impl Waits {
         Self::current(&self.table, wait.key, wait.since).is_some()
     }
 
-    pub fn begin(&mut self, wait: &Wait, begun: Begun) {
+    pub fn begin(&mut self, wait: &Wait, mut begun: Begun) {
+        if self.by_place.len() > MAX_PLACES {
+            self.by_place.clear();
+        }
+        // A wait whose stack was not taken borrows that of the last one at the same place.
+        match (begun.stack, wait.place) {
+            (_, 0) => {}
+            (StackKey::LOST, place) => {
+                begun = self
+                    .by_place
+                    .get(&(wait.key, place))
+                    .copied()
+                    .filter(|old| old.thread == begun.thread)
+                    .unwrap_or(begun)
+            }
+            (_, place) => _ = self.by_place.insert((wait.key, place), begun),
+        }
         self.ongoing.entry((wait.key, wait.since)).or_insert(Ongoing {
             begun,
             recorded_until: wait.since,
@@ -102,7 +127,11 @@ impl Waits {
     }
 
     pub fn stacks_in_use(&self) -> impl Iterator<Item = StackKey> {
-        self.ongoing.values().map(|ongoing| ongoing.begun.stack)
+        self.ongoing
+            .values()
+            .map(|ongoing| &ongoing.begun)
+            .chain(self.by_place.values())
+            .map(|begun| begun.stack)
     }
 }
 

@@ -64,6 +64,10 @@ impl Counters {
         self.0.set(Counter::Stopped as u32, 1, 0).expect("the slot exists");
     }
 
+    pub fn start_window(&mut self) {
+        self.0.set(Counter::Window as u32, self.get(Counter::Window) + 1, 0).expect("the slot exists");
+    }
+
     pub fn losses(&self) -> Losses {
         Losses {
             samples: self.get(Counter::LostSamples),
@@ -74,6 +78,8 @@ impl Counters {
             process_events: self.get(Counter::LostProcesses),
             waits: self.get(Counter::LostWaits),
             calls: self.get(Counter::LostCalls),
+            pages: self.get(Counter::LostPages),
+            unmaps: self.get(Counter::LostUnmaps),
         }
     }
 }

@@ -38,13 +38,17 @@ impl Probes {
             () if options.has(Lens::Heap) || options.has(Lens::Gpu) => 1 << 18,
             () => 1,
         };
+        let offsets = kernel::offsets()?;
+        let has_per_cpu_counters = offsets.mm_counter_stride > 8;
         let settings = Plain(Settings {
             sample_bytes: options.sample_bytes,
             stack_limit: u64::from(ring) / 4 * 3,
             allocation_limit: u64::from(ring) / 16 * 15,
             pid_namespace: kernel::pid_namespace()?,
             follow_children: options.follow_children.into(),
-            offsets: kernel::offsets()?,
+            watches_mappings: options.has(Lens::Heap).into(),
+            counter_batch: if has_per_cpu_counters { (2 * kernel::cpus()?.len() as u32).max(32) } else { 0 },
+            offsets,
         });
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let ebpf = EbpfLoader::new()
@@ -58,6 +62,8 @@ impl Probes {
             .map_max_entries("TOTALS", if block_capacity > 1 { MAX_PROCESSES } else { 1 })
             .map_max_entries("WAITS", if options.has(Lens::Wall) { MAX_THREADS } else { 1 })
             .map_max_entries("CALLS", if options.has(Lens::Calls) { 1 << 18 } else { 1 })
+            .map_max_entries("FAULTS", if options.has(Lens::Rss) { MAX_THREADS } else { 1 })
+            .map_max_entries("RESIDENT", if options.has(Lens::Rss) { MAX_PROCESSES } else { 1 })
             .load(OBJECT)
             .map_err(Error::from_kernel("eBPF"))?;
         Ok(Self { ebpf, block_capacity })
@@ -73,19 +79,18 @@ impl Probes {
             .expect("a program in probes.o")
     }
 
-    pub fn attach_tracepoint(&mut self, program: &str, tracepoint: &str) -> Result<(), Error> {
+    pub fn attach_tracepoints(&mut self, program: &str, tracepoints: &[&str]) -> Result<(), Error> {
         let program: &mut RawTracePoint = self.program(program);
-        program
+        let attached = program
             .load()
-            .and_then(|()| program.attach(tracepoint))
-            .map(drop)
-            .map_err(Error::from_kernel("a tracepoint"))
+            .and_then(|()| tracepoints.iter().try_for_each(|name| program.attach(name).map(drop)));
+        attached.map_err(Error::from_kernel("a tracepoint"))
     }
 
     pub fn follow_processes(&mut self) -> Result<(), Error> {
-        self.attach_tracepoint("process_exit", "sched_process_exit")?;
-        self.attach_tracepoint("process_exec", "sched_process_exec")?;
-        self.attach_tracepoint("process_fork", "sched_process_fork")
+        self.attach_tracepoints("process_exit", &["sched_process_exit"])?;
+        self.attach_tracepoints("process_exec", &["sched_process_exec"])?;
+        self.attach_tracepoints("process_fork", &["sched_process_fork"])
     }
 
     /// A handle of its own on a map, which any thread may use.

@@ -10,6 +10,7 @@ use std::{
     os::fd::OwnedFd,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, SystemTime},
 };
 
 const LOCATE_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -24,6 +25,8 @@ pub struct Home {
     user: Option<Credentials>,
     /// Whether its program came on the command line, as with `python -c`.
     pub runs_inline_code: bool,
+    /// When its program started, or a little later.
+    pub started: Option<SystemTime>,
 }
 
 impl Home {
@@ -38,8 +41,16 @@ impl Home {
             root_path: fs::read_link(format!("/proc/{tid}/root")).ok()?,
             directory: fs::read_link(format!("/proc/{tid}/cwd")).ok()?,
             user: Some(Credentials { uid: status.fuid, gid: status.fgid, groups: status.groups }),
-            runs_inline_code: options.any(|word| !word.starts_with("--") && word.ends_with('c')),
+            started: start_time(tid),
+            // `multiprocessing` starts its children that way.
+            runs_inline_code: !command.iter().any(|word| word.starts_with("from multiprocessing."))
+                && options.any(|word| !word.starts_with("--") && word.ends_with('c')),
         })
+    }
+
+    /// The process may be much older than its program.
+    pub fn after_exec(self) -> Self {
+        Self { started: Some(SystemTime::now()), ..self }
     }
 
     pub fn own() -> Self {
@@ -78,6 +89,12 @@ impl Home {
         file.take(size).read_to_end(&mut content).ok()?;
         Some(content)
     }
+}
+
+fn start_time(tid: u32) -> Option<SystemTime> {
+    let ticks = procfs::process::Process::new(tid as i32).ok()?.stat().ok()?.starttime + 2;
+    let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
+    (SystemTime::now() + Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())).checked_sub(uptime)
 }
 
 fn place(directory: &OwnedFd) -> Option<(u64, u64)> {

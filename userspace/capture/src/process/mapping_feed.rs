@@ -175,6 +175,11 @@ impl MappingFeed {
         }
     }
 
+    /// Whether the process has begun to take on another program, and with it that one's name.
+    pub fn is_in_exec(&self, pid: u32) -> bool {
+        matches!(self.waiting.get(&pid).and_then(VecDeque::front), Some((_, Change::Exec)))
+    }
+
     /// Moves on to the program that the process ran at `time`. False if its start was not seen.
     pub fn pass_exec(&mut self, pid: u32, time: u64) -> bool {
         let Some(queue) = self.waiting.get_mut(&pid) else { return false };

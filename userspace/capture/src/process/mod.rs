@@ -27,6 +27,8 @@ pub struct Process {
     pub id: ProcessId,
     pub pid: u32,
     pub image: u32,
+    /// Whether it was running before the capture.
+    pub was_found: bool,
     pub identity: Identity,
     pub home: Arc<Home>,
     /// Shared with a forked child until either changes it.

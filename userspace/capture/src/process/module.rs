@@ -12,7 +12,7 @@ use std::{
     io::Write,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 /// How many files that no process maps any more are kept, in case one does again.
@@ -31,6 +31,8 @@ pub struct Module {
     pub code_type_copy: Option<u64>,
     pub is_musl: bool,
     pub is_greenlet: bool,
+    /// Whether it has a `malloc`, exported or found since.
+    pub is_allocator: AtomicBool,
     /// Not a Go library: inside another program, that calls C only on the program's own stacks.
     pub is_go_program: bool,
     /// Set once probes have been placed in it: the addresses at which a thread enters or leaves one.
@@ -149,6 +151,7 @@ impl Modules {
             is_greenlet: ["PyInit__greenlet", "PyInit_greenlet"]
                 .iter()
                 .any(|name| elf.exported(name).is_some()),
+            is_allocator: elf.exported("malloc").is_some().into(),
             probe_edges: OnceLock::new(),
             stamp: stamp(&file),
             home: home.clone(),

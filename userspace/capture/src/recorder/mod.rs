@@ -18,7 +18,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     fs::File,
     io,
-    sync::mpsc::{self, Receiver},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc::{self, Receiver},
+    },
     thread::{self, JoinHandle},
 };
 
@@ -37,18 +41,25 @@ enum Message {
     Flush,
 }
 
+/// It adds the time of samples that fell in probes to `probe_time`, for the governor.
 /// The thread ends when the outbox is dropped, or when the file cannot be written.
 pub fn start(
     output: File,
     options: Options,
     origin: u64,
+    probe_time: Arc<AtomicU64>,
 ) -> io::Result<(Outbox, JoinHandle<io::Result<()>>)> {
     let (sender, batches) = mpsc::sync_channel(MAX_BATCHES);
     let thread = thread::Builder::new().name("recorder".into()).stack_size(STACK_SIZE);
-    Ok((Outbox::new(sender, origin), thread.spawn(move || record(output, &options, &batches))?))
+    Ok((Outbox::new(sender, origin), thread.spawn(move || record(output, &options, &batches, &probe_time))?))
 }
 
-fn record(output: File, options: &Options, batches: &Receiver<Vec<Message>>) -> io::Result<()> {
+fn record(
+    output: File,
+    options: &Options,
+    batches: &Receiver<Vec<Message>>,
+    probe_time: &AtomicU64,
+) -> io::Result<()> {
     let mut writer = Writer::new(output);
     let mut namer = Namer::new(options);
     let mut stacks: FxHashMap<StackKey, (StackId, bool)> = FxHashMap::default();
@@ -63,9 +74,10 @@ fn record(output: File, options: &Options, batches: &Receiver<Vec<Message>>) -> 
                 let (stack, in_probe) = stacks[&key];
                 *record.stack_mut().expect("an event") = stack;
                 if let Record::Sample(sample) = &mut record
-                    && in_probe
+                    && (in_probe || sample.mode == Mode::Probe)
                 {
                     sample.mode = Mode::Probe;
+                    probe_time.fetch_add(sample.weight, Ordering::Relaxed);
                 }
                 writer.write(record);
             }

@@ -19,14 +19,15 @@ use std::{
 const KERNEL: &str = "[kernel]";
 const MAX_CACHED_FRAMES: usize = 1 << 18;
 
-/// The kernel's ways into a uprobe: the breakpoint, the single step, and the return's system call.
+/// How the names begin of the kernel's ways into a probe: the breakpoint, the single step, the return's
+/// system call, the upkeep of uprobes, and a tracepoint's program.
 const PROBE_ENTRIES: [&str; 6] = [
     "asm_exc_int3",
     "asm_exc_debug",
-    "uprobe_notify_resume",
     "__x64_sys_uretprobe",
     "__do_sys_uretprobe",
-    "uprobe_handle_trampoline",
+    "uprobe_",
+    "bpf_trace_run",
 ];
 
 pub struct Named {
@@ -121,7 +122,7 @@ impl Namer {
             let base = plain(FrameKind::Python, qualified.flatten().unwrap_or(&code.name), "", writer);
             let frame = Frame { file: writer.text(&path), line: code.line(offset), own, ..base };
             if own {
-                self.sources.embed(home, &path, writer);
+                self.sources.embed(home, &path, home.started, writer);
             }
             writer.frame(frame)
         })
@@ -155,7 +156,8 @@ impl Namer {
                 if let Some(place) = &function.place {
                     (frame.file, frame.line) = (writer.text(&place.file), place.line);
                     if frame.own {
-                        self.sources.embed(&module.home, &place.file, writer);
+                        let built = module.file.metadata().and_then(|status| status.modified()).ok();
+                        self.sources.embed(&module.home, &place.file, built, writer);
                     }
                 }
                 writer.frame(frame)
@@ -171,7 +173,7 @@ impl Namer {
             let frame = plain(FrameKind::Kernel, &name, KERNEL, writer);
             KernelName {
                 frame: writer.frame(frame),
-                is_probe_entry: PROBE_ENTRIES.contains(&&*name),
+                is_probe_entry: PROBE_ENTRIES.iter().any(|start| name.starts_with(start)),
                 is_probe_unless_called: name.starts_with("entry_SYSCALL_64") || name.starts_with("bpf_prog_"),
             }
         })

@@ -2,9 +2,9 @@
 
 use crate::process::Home;
 use gpuprof_python::{Code, QualifiedNames};
-use gpuprof_recording::{Source, TextId, Writer};
+use gpuprof_recording::{Notice, Source, TextId, Writer};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{fs::File, path::Path};
+use std::{fs::File, path::Path, time::SystemTime};
 
 const MAX_FILE: u64 = 2 << 20;
 const MAX_EMBEDDED: usize = 64 << 20;
@@ -30,12 +30,20 @@ impl Sources {
         }
     }
 
-    pub fn embed(&mut self, home: &Home, path: &str, writer: &mut Writer<File>) {
+    /// `loaded` is when the running code was made from this file, at the latest.
+    pub fn embed(&mut self, home: &Home, path: &str, loaded: Option<SystemTime>, writer: &mut Writer<File>) {
         let file = writer.text(path);
         if self.allowance > 0
             && self.embedded.insert(file)
             && let Some(content) = read(home, path)
         {
+            let changed = home.open(Path::new(path)).and_then(|file| file.metadata().ok()?.modified().ok());
+            if changed.zip(loaded).is_some_and(|(changed, loaded)| changed > loaded) {
+                let text = format!(
+                    "{path} is newer than the code that runs, so its text is left out; line numbers are the running code's"
+                );
+                return writer.write(Notice { time: 0, text });
+            }
             self.allowance = self.allowance.saturating_sub(content.len());
             writer.write(Source { file, content });
         }

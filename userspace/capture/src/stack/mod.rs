@@ -15,7 +15,7 @@ use gpuprof_recording::marker;
 use gpuprof_unwind::{Thread, Unwinder};
 use std::{
     hash::{DefaultHasher, Hasher},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 use zerocopy::IntoBytes;
 
@@ -146,6 +146,17 @@ impl Resolver {
         let mut hasher = DefaultHasher::new();
         hasher.write(self.words.as_bytes());
         StackKey(hasher.finish())
+    }
+
+    /// Whether the last stack's system call was an allocator's own, or the loader's.
+    pub fn is_called_by_allocator(&self, process: &Process) -> bool {
+        // The first frame is the C library's wrapper.
+        self.native.iter().skip(1).take(1).any(|frame| match process.space.find(frame.address) {
+            Some(Backing::File(file)) => {
+                file.module.is_allocator.load(Ordering::Relaxed) || file.module.name().starts_with("ld-")
+            }
+            _ => false,
+        })
     }
 
     /// The frames of the stack that was last resolved, root first.

@@ -10,6 +10,7 @@ use crate::{
     stack::{self, Parts, RawFrame, StackKey},
 };
 use gpuprof_abi::{
+    allocation::Function,
     event::{Event, Kind},
     wait::Wait,
 };
@@ -37,8 +38,13 @@ impl Tracker {
     }
 
     pub(super) fn on_event(&mut self, kind: Kind, event: &Event, mut parts: Option<&mut Parts>) {
-        let Some((thread, key)) = self.stack_of(event.into(), parts.as_deref_mut(), kind != Kind::Sample)
-        else {
+        if kind == Kind::Remap && !self.regions.remap(event, &mut self.outbox) {
+            return;
+        }
+        let from_return_probe = matches!(kind, Kind::Allocation | Kind::FailedAllocation)
+            && event.values[0] != Function::New as u64;
+        let has_stack = parts.is_some();
+        let Some((thread, key)) = self.stack_of(event.into(), parts.as_deref_mut(), from_return_probe) else {
             *if kind == Kind::Sample { &mut self.strays.samples } else { &mut self.strays.allocations } += 1;
             return;
         };
@@ -47,6 +53,11 @@ impl Tracker {
         let record: Record = match kind {
             Kind::Sample => cpu::sample(event, at, self.sample_period, process, parts.as_deref()).into(),
             Kind::Allocation => self.allocations.allocation(event, at).into(),
+            Kind::Touch => self.regions.touch(event, at, &mut self.outbox).into(),
+            // Without a stack, it may well have been an allocator's.
+            Kind::Map if !has_stack => return self.strays.allocations += 1,
+            Kind::Map if self.resolver.is_called_by_allocator(process) => return,
+            Kind::Map | Kind::Remap => self.regions.map(event, at).into(),
             _ => Allocations::failure(event, at).into(),
         };
         *if kind == Kind::Sample { &mut self.status.samples } else { &mut self.status.allocations } += 1;

@@ -2,8 +2,8 @@
 
 use super::Tracker;
 use crate::process::{Home, identify};
-use gpuprof_abi::event::Event;
-use gpuprof_recording::{Ending, Identity, Origin, ProcessEnd};
+use gpuprof_abi::{event::Event, stack::PAGE};
+use gpuprof_recording::{Ending, Identity, Origin, ProcessEnd, Usage};
 use std::sync::Arc;
 
 impl Tracker {
@@ -31,8 +31,9 @@ impl Tracker {
         self.end_process(old_image as u32, event.time, Ending::Exec);
 
         let Self { roster, outbox, .. } = self;
-        let seen =
-            identify(pid, pid).map(|identity| (Home::of(pid, &identity.command, Some(&old_home)), identity));
+        let seen = identify(pid, pid).map(|identity| {
+            (Home::of(pid, &identity.command, Some(&old_home)).map(Home::after_exec), identity)
+        });
         // By now `/proc` may be telling of the program after this one.
         let (home, identity) = seen.filter(|_| roster.is_current(pid, image)).unzip();
         let name = super::roster::thread_name(&event.name);
@@ -58,18 +59,36 @@ impl Tracker {
     }
 
     pub(super) fn on_exit(&mut self, event: &Event) {
-        let status = event.values[0];
+        let [status, file, anonymous, shared] = event.values;
         let ending = match (status & 0x7f) as u8 {
             0 => Ending::Exited((status >> 8) as u8),
+            9 if status >> 32 != 0 => Ending::OutOfMemory,
             signal => Ending::Signalled(signal),
         };
+        // Older kernels have let go of the memory by now.
+        if let Some(process) =
+            self.roster.get(event.who.image).filter(|_| self.gauges.is_some() && anonymous > 0)
+        {
+            let [file, anonymous, shared] = [file, anonymous, shared].map(|pages| pages * PAGE as u64);
+            let time = self.outbox.time(event.time);
+            self.outbox.record(Usage {
+                time,
+                process: process.id,
+                anonymous,
+                file,
+                shared,
+                ..Usage::default()
+            });
+        }
         self.roster.catch_up(event.who.image, event.time, &mut self.outbox);
         self.end_process(event.who.image, event.time, ending);
     }
 
     pub(super) fn end_process(&mut self, image: u32, time: u64, ending: Ending) {
         let Some(process) = self.roster.remove(image, ending != Ending::Exec) else { return };
-        self.allocations.end(&process, &mut self.outbox);
+        self.allocations.end(&process, self.regions.mapped(image), &mut self.outbox);
+        self.regions.end(image);
+        self.gauges.iter_mut().for_each(|gauges| gauges.end(image));
         self.calls.end(image, time, &mut self.outbox);
         self.outbox.record(ProcessEnd { time: self.outbox.time(time), process: process.id, ending });
     }

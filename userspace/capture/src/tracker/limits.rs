@@ -19,9 +19,7 @@ pub fn of(process: &Process, options: &Options) -> Option<String> {
             "{name} is a 32-bit program: its time is measured, but its frames have no names and its heap is not seen"
         )
     } else if matches!(stat.state, 'T' | 't') {
-        format!(
-            "{name} is stopped: it uses no CPU and allocates nothing until it continues; `gpuprof dump` shows where it is"
-        )
+        format!("{name} is stopped: it uses no CPU and allocates nothing until it continues")
     } else if options.has(Lens::Heap)
         && program.is_some_and(|it| it.elf.is_static() && it.elf.is_stripped() && !it.is_go_program)
     {

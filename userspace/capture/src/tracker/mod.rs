@@ -10,7 +10,14 @@ pub use roster::Roster;
 
 use crate::{
     Error, Options, Status,
-    lens::{allocation::Allocations, calls::Calls, cpu, wait::Waits},
+    lens::{
+        allocation::Allocations,
+        calls::Calls,
+        cpu,
+        gauges::Gauges,
+        regions::{self, Regions},
+        wait::Waits,
+    },
     now,
     probes::{Counters, Probes},
     recorder::Outbox,
@@ -22,7 +29,7 @@ use gpuprof_abi::{
     stack::Code,
     wait::Wait,
 };
-use gpuprof_recording::{End, Losses, Micros, Progress};
+use gpuprof_recording::{End, Lens, Losses, Micros, Progress};
 use zerocopy::FromBytes;
 
 /// Under overload the ring buffer never empties, and signals and flushes must still get their turn.
@@ -44,6 +51,8 @@ pub struct Tracker {
     /// When a wait last ended without a stack, and when sleepers were last looked for.
     last_surprise: u64,
     last_look: u64,
+    regions: Regions,
+    gauges: Option<Gauges>,
     calls: Calls,
     sample_period: Micros,
     names_kernel_frames: bool,
@@ -61,6 +70,7 @@ impl Tracker {
         mut outbox: Outbox,
     ) -> Result<Self, Error> {
         Allocations::declare(&mut outbox);
+        regions::declare(&mut outbox);
         Ok(Self {
             roster,
             outbox,
@@ -70,6 +80,8 @@ impl Tracker {
             codes: Codes::open(probes)?,
             allocations: Allocations::open(probes)?,
             waits,
+            regions: Regions::default(),
+            gauges: (options.has(Lens::Rss) || options.has(Lens::Heap)).then(Gauges::default),
             last_surprise: 0,
             last_look: 0,
             calls: Calls::open(probes)?,
@@ -96,10 +108,30 @@ impl Tracker {
         if started.saturating_sub(self.last_surprise) < ALERT && started - self.last_look > ALERT_LOOK {
             self.look_at_sleepers();
         }
+        if self.gauges.as_mut().is_some_and(|gauges| gauges.is_due(self.roster.all().count())) {
+            self.read_gauges();
+        }
         for (process, ending) in self.roster.vanished(self.counters.losses().process_events) {
             self.end_process(process, started, ending);
         }
         true
+    }
+
+    fn read_gauges(&mut self) -> Option<()> {
+        // After an exec that has yet to be heard of, `/proc` tells of another program.
+        for process in self.roster.all().filter(|process| self.roster.is_current(process.pid, process.image))
+        {
+            if let Some(resident) = self.gauges.as_mut()?.read(process, &mut self.outbox) {
+                self.regions.reconcile(
+                    process.image,
+                    process.pid,
+                    resident,
+                    self.outbox.time(now()),
+                    &mut self.outbox,
+                );
+            }
+        }
+        Some(())
     }
 
     fn handle(&mut self, record: &[u8]) -> Option<()> {
@@ -121,12 +153,17 @@ impl Tracker {
             Kind::Exec => self.on_exec(event()?),
             Kind::Exit => self.on_exit(event()?),
             Kind::Free => Allocations::record_free(Free::ref_from_prefix(record).ok()?.0, &mut self.outbox),
+            Kind::Unmap => self.regions.unmap(event()?, &mut self.outbox),
+            Kind::Discard => self.regions.discard(event()?, &mut self.outbox),
             Kind::WaitEnd => self.on_wait_end(Wait::ref_from_prefix(record).ok()?.0)?,
             kind @ (Kind::Sample
             | Kind::Allocation
             | Kind::FailedAllocation
             | Kind::WaitStart
-            | Kind::FirstCall) => {
+            | Kind::FirstCall
+            | Kind::Touch
+            | Kind::Map
+            | Kind::Remap) => {
                 let mut parts = self.assembler.take(header.stack);
                 match kind {
                     Kind::FirstCall => self.on_first_call(event()?),
@@ -153,7 +190,7 @@ impl Tracker {
         self.assembler.drop_orphans();
         self.roster.tidy(&mut self.outbox);
         for process in self.roster.all() {
-            self.allocations.record_totals(process, &mut self.outbox);
+            self.allocations.record_totals(process, self.regions.mapped(process.image), &mut self.outbox);
             self.calls.record(process.image, time, &mut self.outbox);
         }
         self.waits.iter_mut().for_each(|waits| waits.checkpoint(time, is_last, &mut self.outbox));
@@ -171,6 +208,7 @@ impl Tracker {
 
     pub fn finish(&mut self, ring: &mut RingBuf<MapData>) {
         self.look_at_sleepers();
+        self.read_gauges();
         self.counters.stop();
         let time = now();
         // A probe that was running has a moment to finish its event.

@@ -189,6 +189,7 @@ impl Roster {
             id,
             pid,
             image,
+            was_found: image >= FIRST_ADOPTED_IMAGE,
             identity,
             home,
             space: Arc::default(),
@@ -224,7 +225,7 @@ impl Roster {
         }
         let thread = *process.threads.entry((who.tid, event.name)).or_insert_with(|| {
             let name = thread_name(&event.name);
-            if who.tid == who.pid && name != process.identity.name {
+            if who.tid == who.pid && name != process.identity.name && !self.feed.is_in_exec(who.pid) {
                 process.identity.name = name.clone();
                 outbox.record(process.identity.clone());
             }

@@ -1,35 +1,120 @@
-//! Finding a file's allocator functions.
+//! Finding a file's allocator functions, under whatever names.
 
+use crate::process::Module;
 use gpuprof_abi::allocation::{Function, Pool};
 use gpuprof_elf::{Elf, Symbol};
+use std::os::unix::fs::FileExt;
 
-/// An exception that met a return probe on its way out of these would end the process.
-const MAY_THROW: [&str; 4] = ["_Znwm", "_Znam", "_ZnwmSt11align_val_t", "_ZnamSt11align_val_t"];
+/// Functions that take the arguments of a standard one first, and act as it does.
+const LOOKALIKES: [(&str, Function); 14] = [
+    ("mallocx", Function::Malloc),
+    ("rallocx", Function::Realloc),
+    ("dallocx", Function::Free),
+    ("sdallocx", Function::Free),
+    ("free_sized", Function::Free),
+    ("mi_zalloc", Function::Malloc),
+    ("mi_malloc_aligned", Function::Malloc),
+    ("mi_zalloc_aligned", Function::Malloc),
+    ("mi_calloc_aligned", Function::Calloc),
+    ("mi_realloc_aligned", Function::Realloc),
+    ("mi_free_size", Function::Free),
+    ("mi_free_aligned", Function::Free),
+    ("mi_free_size_aligned", Function::Free),
+    ("tc_free_sized", Function::Free),
+];
 
-pub fn find(elf: &Elf, pool: Pool) -> Vec<(Function, Symbol)> {
-    let wanted = || Function::ALL.iter().copied().filter(move |function| function.pool() == pool);
-    let mut found: Vec<_> =
-        wanted().filter_map(|function| Some((function, elf.exported(function.symbol())?))).collect();
-    // Searching the full symbol table is slow, so it is done only where an allocator is likely hidden.
-    let may_hide = match pool {
-        Pool::Heap => elf.is_program() && elf.is_static(),
+/// Arrow builds jemalloc with `je_arrow_`, and Rust with `_rjem_`. Its internal functions have other
+/// words there, and other arguments.
+const PREFIXES: [&str; 8] = ["", "je_", "je_arrow_", "_rjem_", "duckdb_je_", "jemalloc_", "mi_", "tc_"];
+
+/// A large library is searched for an allocator of its own only if its string table has one of these.
+const TELLTALES: [&[u8]; 3] = [b"sdallocx\0", b"mi_malloc_aligned\0", b"tc_malloc\0"];
+
+const NEW: [&str; 2] = ["_Znw", "_Zna"];
+const DELETE: [&str; 2] = ["_Zdl", "_Zda"];
+
+fn function_named(name: &[u8], pool: Pool) -> Option<Function> {
+    let name = str::from_utf8(name).ok().filter(|name| name.len() < 48)?;
+    let standard = Function::ALL
+        .iter()
+        .filter(|function| function.is_symbol())
+        .map(|&function| (function.symbol(), function));
+    let is_prefix = |prefix: &str| PREFIXES.contains(&prefix);
+    let mut known = standard.chain(LOOKALIKES).filter(|(_, function)| function.pool() == pool);
+    let found = known.find(|(base, _)| name.strip_suffix(base).is_some_and(is_prefix)).map(|entry| entry.1);
+    let is_operator =
+        |prefixes: [&str; 2]| pool == Pool::Heap && prefixes.iter().any(|it| name.starts_with(it));
+    found.or(is_operator(NEW).then_some(Function::New)).or(is_operator(DELETE).then_some(Function::Free))
+}
+
+/// It is read, not mapped, so that it adds nothing to gpuprof's resident memory.
+fn has_telltale(module: &Module) -> bool {
+    const CHUNK: usize = 1 << 20;
+    let Some(strings) = module.elf.section(".strtab").or(module.elf.section(".dynstr")) else { return false };
+    let start = strings.bytes.as_ptr() as u64 - module.elf.data().as_ptr() as u64;
+    let mut buffer = vec![0; strings.bytes.len().min(CHUNK + 32)];
+    (0..strings.bytes.len().min(1 << 30)).step_by(CHUNK).any(|at| {
+        let length = module.file.read_at(&mut buffer, start + at as u64).unwrap_or(0);
+        TELLTALES.iter().any(|telltale| memchr::memmem::find(&buffer[..length], telltale).is_some())
+    })
+}
+
+pub fn find(module: &Module, pool: Pool) -> Vec<(Function, Symbol)> {
+    let elf = &module.elf;
+    let is_worth_reading = match pool {
+        // A free-threaded Python's mimalloc serves every object: probes there would cost far too much.
+        Pool::Heap if module.python.is_some() && !elf.is_static() => false,
+        Pool::Heap => {
+            elf.exported("malloc").is_some() || (elf.is_program() && elf.is_static()) || has_telltale(module)
+        }
         Pool::Gpu => {
-            (elf.section(".nv_fatbin").is_some() || elf.is_program())
-                && !elf.imports("__cudaRegisterFatBinary")
+            let may_hide = elf.section(".nv_fatbin").is_some() || elf.is_program();
+            elf.exported("cudaMalloc").is_some() || (may_hide && !elf.imports("__cudaRegisterFatBinary"))
         }
     };
-    if found.is_empty() && may_hide {
-        let known = |name| wanted().find(|function| function.symbol().as_bytes() == name);
-        found.extend(elf.symbols().filter_map(|(name, symbol)| Some((known(name)?, symbol))));
+    // The loader has a small `malloc` of its own for start-up, whose blocks are never freed.
+    if !is_worth_reading || elf.exported("_rtld_global").is_some() {
+        return Vec::new();
     }
-    let throwing: Vec<_> =
-        MAY_THROW.iter().filter_map(|name| elf.exported(name)).map(|symbol| symbol.address).collect();
-    found.retain(|(_, symbol)| symbol.is_function && !throwing.contains(&symbol.address));
-    // Of aliases, such as glibc's `memalign` and `aligned_alloc`, one stands for both.
-    found.sort_by_key(|&(function, symbol)| (symbol.address, function as u32));
+    let functions = elf.symbols().filter(|(_, symbol)| symbol.is_function);
+    let mut found: Vec<_> =
+        functions.filter_map(|(name, symbol)| Some((function_named(name, pool)?, symbol))).collect();
+    // Of aliases, one stands for all. `new` goes first: an exception that met a return probe on its way
+    // out of it would end the process.
+    found.sort_by_key(|&(function, symbol)| (symbol.address, function != Function::New, function as u32));
     found.dedup_by_key(|(_, symbol)| symbol.address);
-    // Blocks whose frees go unseen would all look like leaks. So would those of the loader's own `malloc`.
+    let probed: Vec<_> =
+        found.iter().filter(|entry| entry.0 != Function::New).map(|entry| entry.1.address).collect();
+    found.retain(|&(function, symbol)| function != Function::New || bypasses(elf, symbol, &probed));
+    // Blocks whose frees go unseen would all look like leaks.
     let sees_frees =
         found.iter().any(|(function, _)| matches!(function, Function::Free | Function::CudaFree));
-    if sees_frees && elf.exported("_rtld_global").is_none() { found } else { Vec::new() }
+    if sees_frees { found } else { Vec::new() }
+}
+
+/// Whether an `operator new` gets its memory without passing through a function that is probed anyway.
+fn bypasses(elf: &Elf, new: Symbol, probed: &[u64]) -> bool {
+    let is_allocators_own =
+        ["mallocx", "tc_malloc", "mi_malloc"].iter().any(|name| elf.exported(name).is_some());
+    is_allocators_own && !gpuprof_unwind::callees(elf, new.range()).any(|target| probed.contains(&target))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prefixed_names_are_known_and_internal_ones_are_not() {
+        let named = |name: &str| function_named(name.as_bytes(), Pool::Heap);
+        assert_eq!(
+            ["je_arrow_mallocx", "_rjem_malloc", "mi_malloc_aligned", "tc_malloc"].map(named),
+            [Some(Function::Malloc); 4]
+        );
+        assert_eq!(["je_arrow_sdallocx", "mi_free", "_ZdlPvm"].map(named), [Some(Function::Free); 3]);
+        assert_eq!(
+            ["je_arena_malloc", "je_large_malloc", "je_bootstrap_malloc", "mi_heap_malloc", "g_free", "mmap"]
+                .map(named),
+            [None; 6]
+        );
+    }
 }

@@ -2,7 +2,9 @@
 
 pub mod allocators;
 mod closer;
+mod governor;
 mod links;
+mod pacing;
 mod placement;
 pub mod safety;
 mod sites;
@@ -18,15 +20,17 @@ use closer::Closer;
 use gpuprof_abi::settings::Tracked;
 use gpuprof_recording::{Lens, ProcessId};
 use links::{Link, Linker, Program};
+use pacing::Pacing;
 use rustc_hash::FxHashMap;
 use sites::Sites;
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, Ordering},
-        mpsc::{self, Receiver, Sender},
+        atomic::{AtomicBool, AtomicU64, Ordering},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 enum Request {
@@ -61,7 +65,12 @@ pub fn lenses(options: &Options) -> Vec<Lens> {
 }
 
 impl Uprobes {
-    pub fn start(probes: &mut Probes, kernel: &Kernel, options: &Options) -> Result<Self, Error> {
+    pub fn start(
+        probes: &mut Probes,
+        kernel: &Kernel,
+        options: &Options,
+        probe_time: Arc<AtomicU64>,
+    ) -> Result<Self, Error> {
         let lenses = lenses(options);
         let linker = Linker::load(probes, kernel, options)?;
         let (requests, inbox) = mpsc::channel();
@@ -75,6 +84,7 @@ impl Uprobes {
             sites: FxHashMap::default(),
             attached: FxHashMap::default(),
             closer: Closer::default(),
+            pacing: options.max_overhead.map(|cap| Pacing::open(probes, cap, probe_time)).transpose()?,
             outbox,
         };
         let stop = stopping.clone();
@@ -109,7 +119,9 @@ struct Attachment {
     /// Holds the file, and with it the module's id.
     module: Arc<Module>,
     lens: Lens,
+    sites: Arc<Sites>,
     since: u64,
+    /// None while the governor has them out.
     links: Vec<Link>,
 }
 
@@ -121,19 +133,25 @@ struct Worker {
     sites: FxHashMap<u32, (Weak<Module>, Arc<Sites>)>,
     attached: FxHashMap<u32, Vec<Attachment>>,
     closer: Closer,
+    pacing: Option<Pacing>,
     outbox: Sender<Report>,
 }
 
 impl Worker {
     fn run(mut self, inbox: &Receiver<Request>, stopping: &AtomicBool) {
-        for request in inbox.iter().take_while(|_| !stopping.load(Ordering::Relaxed)) {
-            match request {
-                Request::Probe { pid, process, modules } => self.probe(pid, process, &modules),
-                Request::Remove { pid } => {
+        while !stopping.load(Ordering::Relaxed) {
+            self.pace();
+            match inbox
+                .recv_timeout(self.pacing.as_ref().and_then(Pacing::time_to_next).unwrap_or(Duration::MAX))
+            {
+                Ok(Request::Probe { pid, process, modules }) => self.probe(pid, process, &modules),
+                Ok(Request::Remove { pid }) => {
                     self.remove(pid);
                     self.sites.retain(|_, (module, _)| module.strong_count() > 0);
                 }
-                Request::Reply(done) => _ = done.send(()),
+                Ok(Request::Reply(done)) => _ = done.send(()),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
             }
         }
         self.attached.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| self.remove(pid));
@@ -145,6 +163,7 @@ impl Worker {
     }
 
     fn remove(&mut self, pid: u32) {
+        self.pacing.iter_mut().for_each(|pacing| pacing.forget(pid));
         let attachments = self.attached.remove(&pid).unwrap_or_default();
         attachments
             .into_iter()
@@ -167,6 +186,13 @@ impl Worker {
                 return;
             }
             for lens in self.lenses.clone().into_iter().filter(|&lens| sites.has(lens)) {
+                if let Some(((pacing, process), tracked)) =
+                    self.pacing.as_mut().zip(process).zip(self.tracked.get(pid))
+                    && lens == Lens::Heap
+                {
+                    // Closing a perf-based probe takes longer than a window.
+                    pacing.watch(pid, process, tracked.image, self.kernel.has_multi_uprobes());
+                }
                 if let Some((process, since)) = process.zip(self.attach(pid, module, &sites, lens)) {
                     self.report(Report::Covered { process, lens, since });
                 }
@@ -190,11 +216,31 @@ impl Worker {
         true
     }
 
-    /// Returns since when the probes have been in place.
-    fn attach(&mut self, pid: u32, module: &Arc<Module>, sites: &Sites, lens: Lens) -> Option<u64> {
-        let mut earlier = self.attached.get(&pid).into_iter().flatten();
-        if let Some(attachment) = earlier.find(|old| old.module.id == module.id && old.lens == lens) {
-            return Some(attachment.since);
+    /// Returns since when the probes have been in place, if they are.
+    fn attach(&mut self, pid: u32, module: &Arc<Module>, sites: &Arc<Sites>, lens: Lens) -> Option<u64> {
+        let attachments = self.attached.entry(pid).or_default();
+        let index = attachments
+            .iter()
+            .position(|old| old.module.id == module.id && old.lens == lens)
+            .unwrap_or_else(|| {
+                attachments.push(Attachment {
+                    module: module.clone(),
+                    lens,
+                    sites: sites.clone(),
+                    since: 0,
+                    links: Vec::new(),
+                });
+                attachments.len() - 1
+            });
+        let is_governed =
+            lens == Lens::Heap && self.pacing.as_ref().is_some_and(|pacing| !pacing.is_continuous(pid));
+        if is_governed { None } else { self.link(pid, index) }
+    }
+
+    fn link(&mut self, pid: u32, index: usize) -> Option<u64> {
+        let Attachment { module, lens, sites, since, links } = &self.attached[&pid][index];
+        if !links.is_empty() {
+            return Some(*since);
         }
         // A process that has exited may have passed its pid on to a stranger.
         self.tracked.get(pid)?;
@@ -205,22 +251,42 @@ impl Worker {
             return None;
         }
         // Another process's probe on the same function makes the kernel watch every return anyway.
-        let is_alone = !self.attached.values().flatten().any(|other| other.module.id == module.id);
-        let batches = sites.batches(lens, is_alone && self.linker.has(Program::MALLOC_SESSION));
+        let is_alone = !self
+            .attached
+            .values()
+            .flatten()
+            .any(|other| other.module.id == module.id && !other.links.is_empty());
+        let batches = sites.batches(*lens, is_alone && self.linker.has(Program::MALLOC_SESSION));
         let mut links = Vec::new();
         if let Err(error) = self.linker.attach(pid, &module.file, &batches, &mut links) {
-            links.into_iter().for_each(|link| self.closer.close(link));
             if self.tracked.get(pid).is_some() {
                 self.report(Report::Notice(format!(
                     "the {lens} lens could not probe {}: {error}",
                     module.name()
                 )));
             }
+            links.into_iter().for_each(|link| self.closer.close(link));
             return None;
         }
         log::info!("probed {} in process {pid} for the {lens} lens", module.name());
-        let since = now();
-        self.attached.entry(pid).or_default().push(Attachment { module: module.clone(), lens, since, links });
-        Some(since)
+        let attachment = &mut self.attached.get_mut(&pid)?[index];
+        (attachment.links, attachment.since) = (links, now());
+        Some(attachment.since)
+    }
+
+    fn pause(&mut self, pid: u32, lens: Lens) {
+        let attachments =
+            self.attached.get_mut(&pid).into_iter().flatten().filter(|attachment| attachment.lens == lens);
+        attachments
+            .flat_map(|attachment| attachment.links.drain(..))
+            .for_each(|link| self.closer.close(link));
+    }
+
+    fn resume(&mut self, pid: u32, lens: Lens) {
+        for index in 0..self.attached.get(&pid).map_or(0, Vec::len) {
+            if self.attached[&pid][index].lens == lens {
+                self.link(pid, index);
+            }
+        }
     }
 }

@@ -43,7 +43,7 @@ impl Sites {
         for (lens, pool) in
             [(Lens::Heap, Pool::Heap), (Lens::Gpu, Pool::Gpu)].into_iter().filter(|it| lenses.contains(&it.0))
         {
-            for (function, symbol) in allocators::find(elf, pool) {
+            for (function, symbol) in allocators::find(module, pool) {
                 sites.extend(offset_in(symbol, function.arguments()).map(|offset| Site {
                     lens,
                     function,
@@ -53,6 +53,9 @@ impl Sites {
         }
         let runtime = module.runtime().filter(|_| lenses.contains(&Lens::Calls));
         let eval_loop = runtime.and_then(|runtime| offset_in(runtime.eval_loop, 2));
+        module
+            .is_allocator
+            .fetch_or(sites.iter().any(|site| site.lens == Lens::Heap), std::sync::atomic::Ordering::Relaxed);
         let _ = module.probe_edges.set(all_edges);
         sites.sort_by_key(|site| !site.function.releases());
         Self { sites, eval_loop, malloc_is_leaf: elf.exported("gnu_get_libc_version").is_some() }

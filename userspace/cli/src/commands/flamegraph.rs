@@ -26,6 +26,16 @@ impl Flamegraph {
         if self.output.is_none() && std::io::stdout().is_terminal() {
             return Err(usage_error("an SVG is of no use on a terminal: add `-o FILE.svg`"));
         }
+        if self
+            .output
+            .as_ref()
+            .and_then(|path| path.extension())
+            .is_some_and(|kind| ["png", "jpg", "pdf"].iter().any(|it| kind == *it))
+        {
+            return Err(usage_error(
+                "a flame graph is an SVG: name it FILE.svg, and convert it with rsvg-convert",
+            ));
+        }
         let profile = self.reading.profile()?;
         let view = self.reading.view(&profile);
         let metric = self.reading.metric_with_warnings(&view)?;

@@ -5,8 +5,11 @@ mod doctor;
 mod dump;
 mod export;
 mod flamegraph;
+mod leaks;
 pub mod report;
 mod run;
+mod stats;
+mod summary;
 
 use anyhow::Result;
 use std::process::ExitCode;
@@ -23,6 +26,12 @@ pub enum Command {
     Doctor(doctor::Doctor),
     /// Show where time and memory went, and how complete the capture was
     Report(report::Report),
+    /// Say what grows, since when, and whether it is a leak, fragmentation or a cache
+    Leaks(leaks::Leaks),
+    /// Show total and own cost by function, line, file, library, package, thread or process
+    Summary(summary::Summary),
+    /// Show allocation totals, sizes, allocators, top sites and short-lived blocks
+    Stats(stats::Stats),
     /// Draw an interactive flame graph
     Flamegraph(flamegraph::Flamegraph),
     /// Write a recording in another tool's format
@@ -37,6 +46,9 @@ impl Command {
             Self::Dump(command) => command.run(),
             Self::Attach(command) => command.run(),
             Self::Report(command) => command.run(),
+            Self::Leaks(command) => command.run(),
+            Self::Summary(command) => command.run(),
+            Self::Stats(command) => command.run(),
             Self::Flamegraph(command) => command.run(),
             Self::Export(command) => command.run(),
         }

@@ -1,4 +1,7 @@
-use crate::{console, reading::Reading};
+use crate::{
+    console,
+    reading::{Reading, Tabling},
+};
 use anyhow::Result;
 use gpuprof_analysis::{View, overview::Overview};
 use std::{
@@ -6,34 +9,33 @@ use std::{
     os::fd::AsFd,
 };
 
-pub const DEFAULT_ROWS: usize = 5;
+pub const DEFAULT_ROWS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Report {
-    /// How many rows each table has
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_ROWS)]
-    top: usize,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    tabling: Tabling,
     #[command(flatten)]
     reading: Reading,
 }
 
 impl Report {
     pub fn run(self) -> Result<()> {
+        if self.reading.metric == Some(gpuprof_analysis::Metric::Probes) {
+            return Err(crate::values::usage_error(
+                "the report has no section on probes: use `gpuprof summary --metric probes`",
+            ));
+        }
         let profile = self.reading.profile()?;
         let lens = self.reading.checked_metric(&profile)?.lens();
         let view = self.reading.view(&profile);
-        let mut overview = view.overview(self.top);
+        let rows = self.tabling.top.unwrap_or(DEFAULT_ROWS);
+        let mut overview = view.overview(rows);
         if self.reading.metric.is_some() {
             overview.keep_only(lens);
         }
         profile.damage.iter().for_each(|damage| console::warn(&damage.to_string()));
-        if self.json {
-            return console::print_json(&overview);
-        }
-        Ok(print(&view, &overview, self.top, io::stdout())?)
+        self.tabling.print(&overview, |out| gpuprof_report::overview::write(&view, &overview, rows, out))
     }
 }
 

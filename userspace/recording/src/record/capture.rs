@@ -12,12 +12,14 @@ pub enum Lens {
     Wall,
     Gil,
     Calls,
+    Rss,
     Heap,
     Gpu,
 }
 
 impl Lens {
-    pub const ALL: [Self; 6] = [Self::Cpu, Self::Wall, Self::Gil, Self::Calls, Self::Heap, Self::Gpu];
+    pub const ALL: [Self; 7] =
+        [Self::Cpu, Self::Wall, Self::Gil, Self::Calls, Self::Rss, Self::Heap, Self::Gpu];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -25,6 +27,7 @@ impl Lens {
             Self::Wall => "wall",
             Self::Gil => "gil",
             Self::Calls => "calls",
+            Self::Rss => "rss",
             Self::Heap => "heap",
             Self::Gpu => "gpu",
         }
@@ -91,6 +94,10 @@ pub struct Losses {
     pub waits: u64,
     /// Entries to the eval loop.
     pub calls: u64,
+    /// Sampled page faults.
+    pub pages: u64,
+    /// System calls that released memory.
+    pub unmaps: u64,
 }
 
 /// Something that limits what the recording shows, in words for the user.

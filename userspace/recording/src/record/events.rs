@@ -66,16 +66,18 @@ pub struct Calls {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Pool {
+    Rss,
     Heap,
     Gpu,
 }
 
 impl Pool {
-    pub const ALL: [Self; 2] = [Self::Heap, Self::Gpu];
+    pub const ALL: [Self; 3] = [Self::Rss, Self::Heap, Self::Gpu];
 
     /// The lens that fills it.
     pub fn lens(self) -> Lens {
         match self {
+            Self::Rss => Lens::Rss,
             Self::Heap => Lens::Heap,
             Self::Gpu => Lens::Gpu,
         }
@@ -84,6 +86,14 @@ impl Pool {
     pub fn name(self) -> &'static str {
         self.lens().name()
     }
+}
+
+/// The names of the `rss` pool's allocators.
+pub mod page_kind {
+    pub const ANONYMOUS: &str = "anonymous";
+    pub const FILE: &str = "file";
+    pub const SHARED: &str = "shared";
+    pub const COPY_ON_WRITE: &str = "copy-on-write";
 }
 
 /// One way of getting memory, such as `calloc`.

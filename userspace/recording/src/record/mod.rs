@@ -3,11 +3,13 @@
 mod capture;
 mod code;
 mod events;
+mod gauges;
 mod process;
 
 pub use capture::*;
 pub use code::*;
 pub use events::*;
+pub use gauges::*;
 pub use process::*;
 
 use crate::StackId;
@@ -67,6 +69,9 @@ records! {
     35 Totals,
     36 Wait,
     37 Calls,
+    40 Usage,
+    41 Limit,
+    42 Baseline,
 }
 
 impl Record {

@@ -61,6 +61,8 @@ pub enum Ending {
     Exec,
     /// It is gone, and the event that told how was lost.
     Unknown,
+    /// The kernel killed it to get memory back.
+    OutOfMemory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

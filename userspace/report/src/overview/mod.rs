@@ -1,5 +1,6 @@
 //! `gpuprof report` as text.
 
+mod memory;
 mod waiting;
 
 use crate::{
@@ -8,21 +9,30 @@ use crate::{
 };
 use gpuprof_analysis::{
     Group, Quality, View, file_name,
-    overview::{Cpu, Held, Memory, Overview, ProcessRow, Row, Sums},
+    overview::{Cpu, Overview, ProcessRow, Row, Sums},
     without_templates,
 };
 use gpuprof_recording::Pool;
 
 pub fn write(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) {
     processes(view, overview, rows, out);
+    overview.out_of_memory.iter().for_each(|death| memory::death(view, death, out));
     if let Some(section) = &overview.cpu {
         cpu(view, section, out);
     }
     overview.wall.iter().for_each(|section| waiting::wall(view, section, out));
-    overview.gil.iter().for_each(|section| waiting::gil(view, section, out));
-    overview.calls.iter().for_each(|section| waiting::calls(view, section, out));
+    let has_python = overview.processes.iter().any(|process| process.python.is_some());
+    for title in [overview.gil.as_ref().map(|_| "GIL"), overview.calls.as_ref().map(|_| "Calls")]
+        .into_iter()
+        .flatten()
+        .filter(|_| !has_python)
+    {
+        out.heading(title, "not available: no supported Python was found");
+    }
+    overview.gil.iter().filter(|_| has_python).for_each(|section| waiting::gil(view, section, out));
+    overview.calls.iter().filter(|_| has_python).for_each(|section| waiting::calls(view, section, out));
     for (&pool, section) in &overview.memory {
-        memory(view, pool, section, overview.launched, out);
+        memory::pool(view, pool, section, overview, out);
     }
     capture(overview, out);
 }
@@ -56,7 +66,10 @@ fn processes(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) 
         out.heading(&title, &facts.join(", "));
         return out.line(&only.command.join(" "));
     }
-    facts.push(counted(overview.processes.len() as u64, "process"));
+    facts.push(counted(
+        overview.processes.iter().filter(|process| !process.ran_exec).count() as u64,
+        "process",
+    ));
     out.heading(&title, &facts.join(", "));
     let shown = rows.saturating_mul(2);
     let row = |process: &ProcessRow| {
@@ -78,13 +91,14 @@ fn processes(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) 
         overview.processes.iter().take(shown).map(row),
     );
     if let Some(more @ 1..) = overview.processes.len().checked_sub(shown) {
-        out.paragraph(&format!("and {} more; --top or --json shows them", count(more as u64)));
+        out.paragraph(&format!("and {} more; `gpuprof report --top N` shows them", count(more as u64)));
     }
 }
 
 fn cpu(view: &View, cpu: &Cpu, out: &mut Terminal) {
     if cpu.total_us == 0 {
-        let why = if cpu.quality.stacks > 0 { "none match the filters" } else { "the target hardly ran" };
+        let why =
+            if view.is_narrowed() { "none match the filters" } else { "the target was never found on a CPU" };
         return out.heading("CPU", &format!("no samples: {why}"));
     }
     let (total, kernel) = (time(cpu.total_us), percent(cpu.kernel_us, cpu.total_us));
@@ -117,59 +131,6 @@ fn has_own_code<T>(rows: &[Row<T>]) -> bool {
     rows.iter().any(|row| !row.group.file.is_empty() || !row.group.library.is_empty())
 }
 
-fn memory(view: &View, pool: Pool, memory: &Memory, launched: bool, out: &mut Terminal) {
-    let (title, absent) = match pool {
-        Pool::Heap => ("Heap", "not available: no allocator was probed"),
-        Pool::Gpu => ("GPU", "not available: no CUDA runtime was found in the target"),
-    };
-    if !memory.probed {
-        return out.heading(title, absent);
-    }
-    let about = if memory.estimated { "~" } else { "" };
-    let size =
-        |value| if value == 0 && memory.estimated { "-".into() } else { format!("{about}{}", bytes(value)) };
-    let allocated = match memory.exact {
-        Some(exact) => format!("{} allocated in {}", bytes(exact.bytes), counted(exact.count, "call")),
-        None => format!(
-            "{about}{} allocated in {about}{}",
-            bytes(memory.held.allocated),
-            counted(memory.held.count, "call")
-        ),
-    };
-    let (peak, live) = (bytes(memory.held.peak), bytes(memory.held.live));
-    let held =
-        format!("; peak {about}{peak} at {}, {about}{live} live at the end", time(memory.peak_time_us));
-    let since = if launched { "" } else { "; memory from before the attach is not counted" };
-    out.heading(title, &format!("{allocated}{}{since}", if memory.held.count > 0 { &held } else { "" }));
-    let row = |row: &Row<Held>| {
-        let Held { allocated, count: calls, peak, live } = row.figures;
-        let source = row.source.clone().unwrap_or_default();
-        vec![
-            size(allocated),
-            format!("{about}{}", count(calls)),
-            size(peak),
-            size(live),
-            describe(view, &row.group),
-            source,
-        ]
-    };
-    for (title, rows) in [("own line", &memory.own_lines), ("own function", &memory.own_functions)] {
-        if has_own_code(rows) {
-            out.table(&["allocated", "calls", "peak", "live", title, ""], 4, rows.iter().map(row));
-        }
-    }
-    let failures = memory.failures.iter().map(|Row { group, figures: failure, .. }| {
-        let result = if failure.code == 0 { "null".into() } else { format!("error {}", failure.code) };
-        vec![
-            count(failure.calls),
-            bytes(failure.largest),
-            format!("{}: {result}", failure.function),
-            describe(view, group),
-        ]
-    });
-    out.table(&["failed", "largest", "call", "own line"], 2, failures);
-}
-
 fn stacks(name: &str, quality: &Quality) -> Option<String> {
     let mut parts = vec![format!(
         "{} of {} reach their root",
@@ -192,12 +153,10 @@ fn stacks(name: &str, quality: &Quality) -> Option<String> {
 }
 
 fn capture(overview: &Overview, out: &mut Terminal) {
-    let lost = overview
-        .losses
-        .samples
-        .saturating_add(overview.losses.allocations)
-        .saturating_add(overview.losses.frees)
-        .saturating_add(overview.losses.waits);
+    let losses = &overview.losses;
+    let lost = [losses.samples, losses.allocations, losses.frees, losses.waits, losses.pages, losses.unmaps]
+        .into_iter()
+        .fold(0, u64::saturating_add);
     out.heading("Capture", &format!("{} lost", counted(lost, "event")));
     let cpu = overview.cpu.iter().filter_map(|cpu| stacks("CPU stack", &cpu.quality));
     let memory = overview
@@ -218,10 +177,11 @@ fn capture(overview: &Overview, out: &mut Terminal) {
             .collect();
         out.paragraph(&format!("allocations went unseen {}", parts.join(", and ")));
     }
-    if let Some(heap) = overview.memory.get(&Pool::Heap).filter(|heap| heap.estimated && heap.held.count > 0)
+    if let Some(heap) =
+        overview.memory.get(&Pool::Heap).filter(|heap| heap.sample_bytes > 1 && heap.held.count > 0)
     {
         out.paragraph(&format!(
-            "~ marks an estimate, from one stack per {} allocated",
+            "~ marks an estimate; the heap's are from one stack per {} allocated",
             bytes(heap.sample_bytes)
         ));
     }
@@ -230,6 +190,9 @@ fn capture(overview: &Overview, out: &mut Terminal) {
             "about {} went to gpuprof's probes, and is left out of the CPU figures",
             time(cpu.probe_us)
         ));
+    }
+    if overview.cpu.as_ref().is_some_and(|cpu| cpu.probe_us > cpu.total_us / 4 && cpu.probe_us > 100_000) {
+        out.warning("traps slow the code around them too, so lines that allocate often have too large a CPU share; `--lenses cpu` is free of that");
     }
     overview.warnings.iter().for_each(|warning| out.warning(warning));
 }

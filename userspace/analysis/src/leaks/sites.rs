@@ -1,0 +1,141 @@
+//! Which lines hold more and more.
+
+use super::trend::trend;
+use crate::{
+    Group, Grouping, View, file_name,
+    memory::{Books, Holding},
+    overview::Row,
+};
+use gpuprof_recording::{Allocator, FrameKind, Micros, Pool, ProcessId};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::ops::RangeInclusive;
+
+/// Libraries that only pass a request on.
+const GO_BETWEENS: [&str; 8] =
+    ["libc.", "libstdc++", "ld-", "libjemalloc", "libtcmalloc", "libmimalloc", "libffi", "[kernel]"];
+
+#[derive(Serialize)]
+pub struct Site {
+    pub bytes_per_second: u64,
+    pub held: u64,
+    /// The library that asked for most of it.
+    pub through: Option<String>,
+    /// Of what it holds, weighted by size.
+    pub mean_age_us: Micros,
+    /// Of all that it allocated.
+    pub share_freed: f64,
+}
+
+#[derive(Default)]
+struct Line {
+    points: Vec<f64>,
+    allocated: u64,
+    age: f64,
+    /// The site that holds the most.
+    largest: (u64, usize),
+}
+
+impl View<'_> {
+    fn holdings<'b>(
+        &'b self,
+        books: &'b Books,
+        process: ProcessId,
+        held: &'b [Holding],
+        counts: &'b impl Fn(&Allocator) -> bool,
+    ) -> impl Iterator<Item = &'b Holding> {
+        held.iter().filter(move |holding| {
+            let site = &books.sites[holding.site];
+            site.process == process && counts(&self.profile.tables[site.allocator])
+        })
+    }
+
+    pub(super) fn held_over_time(
+        &self,
+        process: ProcessId,
+        pool: Pool,
+        period: &RangeInclusive<Micros>,
+        counts: impl Fn(&Allocator) -> bool,
+    ) -> Vec<(Micros, f64)> {
+        let Some(books) = self.profile.pools.get(&pool) else { return Vec::new() };
+        let sum =
+            |held| self.holdings(books, process, held, &counts).map(|holding| holding.bytes as f64).sum();
+        books
+            .snapshots
+            .iter()
+            .filter(|(time, _)| period.contains(time))
+            .map(|(time, held)| (*time, sum(held)))
+            .collect()
+    }
+
+    pub(super) fn freed_by(&self, process: ProcessId, counts: impl Fn(&Allocator) -> bool) -> u64 {
+        let sites = self.profile.pools.get(&Pool::Heap).into_iter().flat_map(|books| &books.sites);
+        let own =
+            sites.filter(|site| site.process == process && counts(&self.profile.tables[site.allocator]));
+        own.fold(0, |sum, site| sum.saturating_add(site.allocated.saturating_sub(site.live())))
+    }
+
+    /// The fastest growing first, and then those that hold the most.
+    pub(super) fn growing_sites(
+        &self,
+        process: ProcessId,
+        pool: Pool,
+        period: &RangeInclusive<Micros>,
+        counts: impl Fn(&Allocator) -> bool,
+        rows: usize,
+    ) -> Vec<Row<Site>> {
+        let Some(books) = self.profile.pools.get(&pool) else { return Vec::new() };
+        let snapshots: Vec<_> = books.snapshots.iter().filter(|(time, _)| period.contains(time)).collect();
+        let mut groups: FxHashMap<usize, Option<Group>> = FxHashMap::default();
+        let mut lines: FxHashMap<Group, Line> = FxHashMap::default();
+        for (at, (time, held)) in snapshots.iter().enumerate() {
+            for holding in self.holdings(books, process, held, &counts) {
+                let cost = books.sites[holding.site].cost(0);
+                let group = groups
+                    .entry(holding.site)
+                    .or_insert_with(|| self.keeps(cost.stack).then(|| self.group(&cost, Grouping::OwnLine)));
+                let Some(group) = group else { continue };
+                let line = lines
+                    .entry(group.clone())
+                    .or_insert_with(|| Line { points: vec![0.0; snapshots.len()], ..Line::default() });
+                line.points[at] += holding.bytes as f64;
+                if at + 1 == snapshots.len() {
+                    line.allocated = line.allocated.saturating_add(holding.allocated);
+                    line.age += holding.bytes as f64 * (*time as f64 - holding.mean_birth);
+                    line.largest = line.largest.max((holding.bytes, holding.site));
+                }
+            }
+        }
+        let site = |(group, line): (Group, Line)| {
+            let points: Vec<_> = snapshots.iter().map(|snapshot| snapshot.0).zip(line.points).collect();
+            let (held, shape) = (points.last()?.1, trend(&points)?);
+            (shape.is_growing || shape.has_grown).then_some(())?;
+            let figures = Site {
+                bytes_per_second: if shape.is_growing { shape.rate as u64 } else { 0 },
+                held: Some(held as u64).filter(|&held| held > 0)?,
+                through: self.requester(books, line.largest.1),
+                mean_age_us: (line.age / held) as u64,
+                share_freed: 1.0 - held / (line.allocated as f64).max(held),
+            };
+            Some(self.row(group, figures))
+        };
+        let mut sites: Vec<_> = lines.into_iter().filter_map(site).collect();
+        sites.sort_by_key(|row| {
+            (std::cmp::Reverse((row.figures.bytes_per_second, row.figures.held)), row.group.clone())
+        });
+        sites.truncate(rows);
+        sites
+    }
+
+    fn requester(&self, books: &Books, site: usize) -> Option<String> {
+        let tables = &self.profile.tables;
+        let native = tables
+            .leaf_first(books.sites[site].stack)
+            .map(|id| &tables[id])
+            .take_while(|frame| frame.kind != FrameKind::Python);
+        let mut names = native.map(|frame| file_name(&tables[frame.library]));
+        names
+            .find(|name| !name.is_empty() && !GO_BETWEENS.iter().any(|it| name.starts_with(it)))
+            .map(String::from)
+    }
+}

@@ -1,0 +1,75 @@
+//! Memory over time, for each process and for all of them.
+
+use crate::{View, gauges::Gauges};
+use gpuprof_recording::{Micros, Pool, ProcessId, Usage};
+use serde::Serialize;
+
+const POINTS: usize = 48;
+
+#[derive(Serialize)]
+pub struct Point {
+    pub time_us: Micros,
+    pub anonymous: u64,
+    pub file: u64,
+    pub shared: u64,
+    pub swap: u64,
+    pub pss: Option<u64>,
+    /// Absent unless every free was seen.
+    pub heap_live: Option<u64>,
+}
+
+#[derive(Default, Serialize)]
+pub struct TreePoint {
+    pub time_us: Micros,
+    /// A page that processes share is in each one's `rss`, and in `pss` once.
+    pub rss: u64,
+    pub pss: u64,
+    pub swap: u64,
+}
+
+/// The reading at or before this time, or failing that the first.
+fn reading(points: &[Usage], time: Micros) -> Option<&Usage> {
+    points.get(points.partition_point(|usage| usage.time <= time).saturating_sub(1))
+}
+
+impl View<'_> {
+    pub(super) fn timeline(&self, process: ProcessId, gauges: &Gauges) -> Vec<Point> {
+        let heap = self.held_over_time(process, Pool::Heap, &(0..=Micros::MAX), |_| true);
+        let heap_at =
+            |time| heap.iter().rev().find(|point| point.0 <= time).map_or(0, |point| point.1 as u64);
+        let point = |usage: &Usage| Point {
+            time_us: usage.time,
+            anonymous: usage.anonymous,
+            file: usage.file,
+            shared: usage.shared,
+            swap: usage.swap,
+            pss: reading(&gauges.detailed, usage.time).and_then(|usage| usage.proportional),
+            heap_live: self.profile.sees_every_free(process).then(|| heap_at(usage.time)),
+        };
+        gauges.timeline.iter().step_by(gauges.timeline.len().div_ceil(POINTS).max(1)).map(point).collect()
+    }
+
+    pub(super) fn tree_timeline(&self) -> Vec<TreePoint> {
+        let all = &self.profile.gauges;
+        let start = all.values().filter_map(|gauges| gauges.first).map(|usage| usage.time).min().unwrap_or(0);
+        let span = all.values().map(|gauges| gauges.last.time).max().unwrap_or(0).saturating_sub(start);
+        let point = |step: u64| {
+            let mut point =
+                TreePoint { time_us: start + span / POINTS as u64 * step, ..TreePoint::default() };
+            let is_alive = |gauges: &&Gauges| {
+                gauges.first.is_some_and(|first| (first.time..=gauges.last.time).contains(&point.time_us))
+            };
+            for gauges in all.values().filter(is_alive).collect::<Vec<_>>() {
+                let usage = reading(&gauges.timeline, point.time_us).copied().unwrap_or_default();
+                let pss = reading(&gauges.detailed, point.time_us)
+                    .and_then(|usage| usage.proportional)
+                    .unwrap_or(0);
+                point.rss = point.rss.saturating_add(usage.resident());
+                (point.pss, point.swap) =
+                    (point.pss.saturating_add(pss), point.swap.saturating_add(usage.swap));
+            }
+            point
+        };
+        (1..=POINTS as u64).filter(|_| span > 0).map(point).collect()
+    }
+}

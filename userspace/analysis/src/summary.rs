@@ -1,0 +1,53 @@
+//! Any metric by any grouping. The JSON of `gpuprof summary` is these structs.
+
+use crate::{Grouping, Measure, Metric, Unit, View, grouping::Sums, overview::Row};
+use serde::Serialize;
+use std::cmp::Reverse;
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub metric: String,
+    pub unit: Unit,
+    pub estimated: bool,
+    pub total: u64,
+    pub groups: usize,
+    pub rows: Vec<Row<Figures>>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Figures {
+    #[serde(flatten)]
+    pub sums: Sums,
+    /// For a memory metric in bytes: all the allocations made, whether or not still held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<Sums>,
+}
+
+impl View<'_> {
+    pub fn summary(&self, metric: Metric, grouping: Grouping, by_total: bool, rows: usize) -> Summary {
+        let counts = match metric {
+            Metric::Memory(pool, measure) if measure != Measure::Count => {
+                Some(self.sums(Metric::Memory(pool, Measure::Count), grouping))
+            }
+            _ => None,
+        };
+        let mut sums: Vec<_> = self.sums(metric, grouping).into_iter().collect();
+        let rank =
+            |sums: &Sums| Reverse(if by_total { (sums.total, sums.own) } else { (sums.own, sums.total) });
+        sums.sort_unstable_by(|a, b| rank(&a.1).cmp(&rank(&b.1)).then_with(|| a.0.cmp(&b.0)));
+        let row = |(group, sums)| {
+            let count = counts.as_ref().map(|counts| counts.get(&group).copied().unwrap_or_default());
+            self.row(group, Figures { sums, count })
+        };
+        Summary {
+            metric: metric.to_string(),
+            unit: metric.unit(),
+            estimated: self.profile.is_estimate(metric),
+            total: self.total(metric),
+            groups: sums.len(),
+            rows: sums.into_iter().take(rows).map(row).collect(),
+            warnings: self.warnings([metric]),
+        }
+    }
+}

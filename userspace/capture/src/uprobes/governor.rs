@@ -1,0 +1,134 @@
+//! Keeping the heap lens's cost under `--max-overhead`.
+//!
+//! A trap costs the same whatever the probe then does, so the only saving is to take the probes out.
+//! A process that spends its allowance gets them in short windows at random times, and what is seen
+//! there is weighted up to stand for the gaps.
+
+use std::hash::{BuildHasher, RandomState};
+
+const SECOND: f64 = 1e9;
+/// A burst, such as at start-up, may cost this many nanoseconds before anything is done.
+const ALLOWANCE: f64 = 0.5 * SECOND;
+const WINDOW: f64 = 0.1 * SECOND;
+/// Windows aim this far under the cap, since setting and removing probes costs something too.
+const MARGIN: f64 = 0.7;
+/// Where probes take more of the time than this, too little real work is left to scale up from.
+const MOST_SHARE: f64 = 0.75;
+
+/// What a process did since the last look.
+pub struct Spent {
+    pub elapsed: f64,
+    /// In probes, over all its threads.
+    pub probes: f64,
+    /// How many threads it keeps busy, and at least 1.
+    pub parallelism: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Continuous,
+    /// Each allocation that is seen stands for this many.
+    Window {
+        weight: f64,
+    },
+    Gap,
+    Dropped,
+}
+
+pub struct Governor {
+    /// The share of the target's time that probes may take.
+    cap: f64,
+    can_pause: bool,
+    allowance: f64,
+    /// The share that they do take while they are in.
+    pub share: f64,
+    pub phase: Phase,
+}
+
+impl Governor {
+    pub fn new(max_overhead: f64, can_pause: bool) -> Self {
+        Self {
+            cap: max_overhead / (1.0 + max_overhead),
+            can_pause,
+            allowance: ALLOWANCE,
+            share: 0.0,
+            phase: Phase::Continuous,
+        }
+    }
+
+    /// Moves on to the next phase, or stays. Returns the nanoseconds until it must be called again.
+    pub fn step(&mut self, spent: &Spent) -> f64 {
+        let cost = (spent.probes / spent.parallelism).min(spent.elapsed);
+        if self.phase != Phase::Gap {
+            self.share += (cost / spent.elapsed.max(1.0) - self.share) / 3.0;
+        }
+        match self.phase {
+            Phase::Continuous => {
+                self.allowance = (self.allowance + self.cap * spent.elapsed - cost).min(ALLOWANCE);
+                if self.allowance > 0.0 { WINDOW } else { self.pause() }
+            }
+            Phase::Window { .. } => self.pause(),
+            // The gap was all work, and only part of the window will be.
+            Phase::Gap => {
+                self.phase = Phase::Window { weight: 1.0 + spent.elapsed / (WINDOW * (1.0 - self.share)) };
+                WINDOW
+            }
+            Phase::Dropped => f64::INFINITY,
+        }
+    }
+
+    fn pause(&mut self) -> f64 {
+        if !self.can_pause || self.share > MOST_SHARE {
+            self.phase = Phase::Dropped;
+            return f64::INFINITY;
+        }
+        self.phase = Phase::Gap;
+        let random = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+        WINDOW * (self.share / (MARGIN * self.cap) - 1.0).max(1.0) * (0.5 + random)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs a target that loses `share` of its time while probed. Returns its slowdown, the work
+    /// that was reported over the work that was done, and the last phase.
+    fn simulate(share: f64) -> (f64, f64, Phase) {
+        let mut governor = Governor::new(0.1, true);
+        let (mut elapsed, mut time, mut work, mut reported) = (WINDOW, 0.0, 0.0, 0.0);
+        while time < 600.0 * SECOND {
+            let weight = match governor.phase {
+                Phase::Continuous => 1.0,
+                Phase::Window { weight } => weight,
+                Phase::Gap | Phase::Dropped => 0.0,
+            };
+            let probes = if weight > 0.0 { share * elapsed } else { 0.0 };
+            (time, work, reported) =
+                (time + elapsed, work + elapsed - probes, reported + weight * (elapsed - probes));
+            elapsed = governor.step(&Spent { elapsed, probes, parallelism: 1.0 }).min(600.0 * SECOND);
+        }
+        (time / work, reported / work, governor.phase)
+    }
+
+    #[test]
+    fn a_cheap_target_is_left_alone() {
+        assert!(matches!(simulate(0.08), (..1.1, 1.0, Phase::Continuous)));
+    }
+
+    #[test]
+    fn windows_keep_the_cap_and_the_totals() {
+        for share in [0.12, 0.33, 0.7] {
+            assert!(
+                matches!(simulate(share), (..1.1, 0.98..1.02, Phase::Window { .. } | Phase::Gap)),
+                "{:?}",
+                simulate(share)
+            );
+        }
+    }
+
+    #[test]
+    fn a_target_that_does_little_else_loses_the_lens() {
+        assert!(matches!(simulate(0.98), (..1.01, _, Phase::Dropped)));
+    }
+}

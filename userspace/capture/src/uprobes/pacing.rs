@@ -1,0 +1,165 @@
+//! Feeding each process's [`Governor`], and doing what it says.
+
+use super::{
+    Report, Worker,
+    governor::{Governor, Phase, Spent},
+};
+use crate::{
+    Error, now,
+    probes::{Counters, Probes, Table},
+};
+use gpuprof_abi::allocation::{Function, Pool, Totals, WHOLE_WEIGHT};
+use gpuprof_recording::{Lens, ProcessId};
+use rustc_hash::FxHashMap;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+/// What a `malloc` and its `free` are taken to cost, in nanoseconds, until samples tell.
+const USUAL_COST: f64 = 3000.0;
+/// How many calls' worth of samples that guess counts for.
+const USUAL_COST_CALLS: f64 = 20_000.0;
+/// A stack costs about as much as this many calls.
+const CALLS_PER_STACK: u64 = 8;
+
+struct Paced {
+    process: ProcessId,
+    image: u32,
+    governor: Governor,
+    looked: u64,
+    due: u64,
+    calls: u64,
+    /// The time, and its CPU time, when it was first probed.
+    start: (u64, u64),
+}
+
+pub struct Pacing {
+    max_overhead: f64,
+    totals: Table<u32, Totals>,
+    weights: Table<u32, u64>,
+    counters: Counters,
+    /// Microseconds of CPU samples that fell in probes.
+    probe_time: Arc<AtomicU64>,
+    calls: u64,
+    /// By pid.
+    processes: FxHashMap<u32, Paced>,
+}
+
+fn cpu_time(pid: u32) -> u64 {
+    let stat = procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
+    stat.map_or(0, |stat| (stat.utime + stat.stime) * 1_000_000_000 / procfs::ticks_per_second())
+}
+
+impl Pacing {
+    pub fn open(probes: &Probes, max_overhead: f64, probe_time: Arc<AtomicU64>) -> Result<Self, Error> {
+        let (totals, weights) = (Table::open(probes, "TOTALS")?, Table::open(probes, "WINDOW_WEIGHTS")?);
+        Ok(Self {
+            max_overhead,
+            totals,
+            weights,
+            counters: Counters::open(probes)?,
+            probe_time,
+            calls: 0,
+            processes: FxHashMap::default(),
+        })
+    }
+
+    pub fn watch(&mut self, pid: u32, process: ProcessId, image: u32, can_pause: bool) {
+        if self.processes.get(&pid).is_none_or(|paced| paced.process != process) {
+            self.forget(pid);
+            let (governor, looked) = (Governor::new(self.max_overhead, can_pause), now());
+            let due = looked + 100_000_000;
+            self.processes.insert(
+                pid,
+                Paced { process, image, governor, looked, due, calls: 0, start: (looked, cpu_time(pid)) },
+            );
+        }
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        self.processes.remove(&pid).into_iter().for_each(|paced| _ = self.weights.remove(paced.image));
+    }
+
+    pub fn is_continuous(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_none_or(|paced| paced.governor.phase == Phase::Continuous)
+    }
+
+    pub fn time_to_next(&self) -> Option<Duration> {
+        self.processes.values().map(|paced| Duration::from_nanos(paced.due.saturating_sub(now()))).min()
+    }
+
+    /// Returns the phase before and after.
+    fn step(&mut self, pid: u32) -> Option<(Phase, &Paced)> {
+        let paced = self.processes.get_mut(&pid)?;
+        let calls = self.totals.get(paced.image).map_or(paced.calls, |totals| {
+            let heap = Function::ALL
+                .iter()
+                .zip(totals.functions)
+                .filter(|(function, _)| function.pool() == Pool::Heap);
+            heap.map(|(_, sums)| sums.count + sums.failures).sum::<u64>() + CALLS_PER_STACK * totals.stacks
+        });
+        let new_calls = calls.saturating_sub(std::mem::replace(&mut paced.calls, calls));
+        self.calls += new_calls;
+        let (before, sampled) = (paced.governor.phase, self.probe_time.load(Ordering::Relaxed) as f64 * 1e3);
+        // Samples arrive late, which matters only while the probes are always in.
+        let cost = match before {
+            _ if sampled == 0.0 => USUAL_COST,
+            Phase::Continuous => USUAL_COST.max(sampled / (self.calls as f64 + USUAL_COST_CALLS)),
+            _ => (sampled + USUAL_COST * USUAL_COST_CALLS) / (self.calls as f64 + USUAL_COST_CALLS),
+        };
+        let time = now();
+        let parallelism =
+            (cpu_time(pid).saturating_sub(paced.start.1) as f64 / (time - paced.start.0) as f64).max(1.0);
+        let elapsed = (time - std::mem::replace(&mut paced.looked, time)) as f64;
+        paced.due = time.saturating_add(paced.governor.step(&Spent {
+            elapsed,
+            probes: new_calls as f64 * cost,
+            parallelism,
+        }) as u64);
+        match paced.governor.phase {
+            Phase::Continuous => {}
+            Phase::Window { weight } => {
+                self.counters.start_window();
+                self.weights.set(paced.image, (weight * WHOLE_WEIGHT as f64) as u64);
+            }
+            Phase::Gap | Phase::Dropped => _ = self.weights.set(paced.image, 0),
+        }
+        Some((before, paced))
+    }
+}
+
+impl Worker {
+    pub(super) fn pace(&mut self) -> Option<()> {
+        let due = self.pacing.as_ref()?.processes.iter().filter(|(_, paced)| paced.due <= now());
+        for pid in due.map(|(&pid, _)| pid).collect::<Vec<_>>() {
+            let cap = 100.0 * self.pacing.as_ref()?.max_overhead;
+            let (before, paced) = self.pacing.as_mut()?.step(pid)?;
+            let (process, phase) = (paced.process, paced.governor.phase);
+            match phase {
+                Phase::Continuous => continue,
+                Phase::Window { .. } => self.resume(pid, Lens::Heap),
+                Phase::Gap | Phase::Dropped => self.pause(pid, Lens::Heap),
+            }
+            let done = match (before, phase) {
+                (_, Phase::Dropped) => "was dropped, so heap figures cover only the time until then",
+                (Phase::Continuous, _) => {
+                    "went on in short windows, from which bytes allocated and counts are estimated"
+                }
+                _ => continue,
+            };
+            let name = procfs::process::Process::new(pid as i32)
+                .and_then(|it| it.stat())
+                .map(|stat| stat.comm)
+                .unwrap_or_default();
+            self.report(Report::Uncovered { process, lens: Lens::Heap, since: now() });
+            self.report(Report::Notice(format!(
+                "the heap lens cost {name} more than {cap:.0}%, and {done}; for what memory is held, see rss, or pass `--max-overhead off`"
+            )));
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,36 @@
+use crate::{
+    reading::{Reading, Tabling},
+    values::usage_error,
+};
+use anyhow::Result;
+use gpuprof_analysis::{Measure, Metric};
+use gpuprof_recording::{Lens, Pool};
+
+#[derive(clap::Args)]
+pub struct Stats {
+    #[command(flatten)]
+    tabling: Tabling,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Stats {
+    pub fn run(mut self) -> Result<()> {
+        let profile = self.reading.profile()?;
+        let pool = match self.reading.metric {
+            Some(Metric::Memory(pool, _)) => pool,
+            Some(_) => {
+                return Err(usage_error(
+                    "stats is about memory: give a metric such as rss-allocated, or none",
+                ));
+            }
+            None if profile.start.has(Lens::Rss) && !profile.start.has(Lens::Heap) => Pool::Rss,
+            None => Pool::Heap,
+        };
+        self.reading.metric = Some(Metric::Memory(pool, Measure::Allocated));
+        self.reading.checked_metric(&profile)?;
+        let view = self.reading.view(&profile);
+        let stats = view.stats(pool, self.tabling.top.unwrap_or(5));
+        self.tabling.print(&stats, |out| gpuprof_report::stats::write(&view, &stats, out))
+    }
+}

@@ -1,0 +1,197 @@
+//! `gpuprof leaks` as text.
+
+use crate::{
+    Terminal,
+    overview::describe,
+    units::{bytes, counted, time},
+};
+use gpuprof_analysis::{
+    View, file_name,
+    leaks::{Growth, Leaks, Point, Verdict},
+};
+
+/// The verdict's name, and what usually helps.
+pub(crate) fn wording(verdict: Verdict) -> (&'static str, &'static str) {
+    match verdict {
+        Verdict::Leak => (
+            "leak",
+            "Find what keeps the first line's memory alive: a list or dict that only grows, a tensor kept with its graph \
+             (use .item() or .detach()), or a missing free.",
+        ),
+        Verdict::Fragmentation => (
+            "fragmentation or allocator retention",
+            "The program frees this memory, and the allocator keeps it. Try MALLOC_MMAP_THRESHOLD_=65536 and \
+             MALLOC_ARENA_MAX=2, calling malloc_trim(0), or preloading jemalloc.",
+        ),
+        Verdict::WarmUp => (
+            "warm-up or bounded cache",
+            "It has levelled off. If the level is too high, shrink the cache that these lines fill.",
+        ),
+        Verdict::FileCache => (
+            "file cache",
+            "These are pages of mapped files, which the kernel takes back when it needs room. Nothing needs doing.",
+        ),
+        Verdict::SharedMemory => (
+            "shared memory",
+            "Look for segments that are never unmapped, or tensors from DataLoader workers that are kept: clone what you keep.",
+        ),
+        Verdict::CopyOnWrite => (
+            "copy-on-write in forked workers",
+            "Even reading a Python object writes its reference count, and so copies its page. Keep large datasets in NumPy or \
+             Arrow arrays instead of lists and dicts, and call gc.freeze() before forking.",
+        ),
+        Verdict::NoGrowth => ("no growth", ""),
+        Verdict::TooShort => ("too short to tell", "Capture for at least 5s; a minute is better."),
+    }
+}
+
+/// From its lowest value to its highest.
+fn sparkline(values: &[u64]) -> String {
+    let (low, high) = (values.iter().min().copied().unwrap_or(0), values.iter().max().copied().unwrap_or(0));
+    // A wobble of a few pages must not look like a climb.
+    let range = (high - low).max(2 << 20) as f64;
+    values
+        .iter()
+        .map(|value| {
+            ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(((value - low) as f64 / range) * 7.0).round() as usize]
+        })
+        .collect()
+}
+
+fn timelines<'a>(series: impl IntoIterator<Item = (&'a str, Vec<u64>)>, out: &mut Terminal) {
+    let rows = series.into_iter().filter(|(_, values)| values.iter().any(|&value| value > 0));
+    let row = |(name, values): (&str, Vec<u64>)| {
+        vec![bytes(values[0]), bytes(values[values.len() - 1]), name.into(), sparkline(&values)]
+    };
+    out.table(&["first", "last", "memory", ""], 2, rows.map(row));
+}
+
+fn evidence(growth: &Growth) -> String {
+    let (rate, since) = (bytes(growth.bytes_per_second), time(growth.since_us.unwrap_or(0)));
+    let grows = |what| format!("{what} grows by {rate}/s, since {since}");
+    let heap = match growth.heap_bytes_per_second {
+        Some(rate) if rate.unsigned_abs() > growth.bytes_per_second / 20 => {
+            format!(
+                "live heap blocks {} by {}/s",
+                if rate > 0 { "grow" } else { "shrink" },
+                bytes(rate.unsigned_abs())
+            )
+        }
+        Some(_) if growth.verdict == Verdict::Leak => {
+            "it is not in malloc's blocks, but in Python's arenas or other mappings".into()
+        }
+        Some(_) => "the live heap does not".into(),
+        None => "the heap lens did not see every free, so fragmentation cannot be ruled out".into(),
+    };
+    match growth.verdict {
+        Verdict::Leak | Verdict::Fragmentation => format!("{}; {heap}.", grows("Anonymous memory")),
+        Verdict::FileCache => grows("Resident file data") + ".",
+        Verdict::SharedMemory => grows("Resident shared memory") + ".",
+        Verdict::CopyOnWrite => {
+            grows("Its private copy of its parent's memory") + "; RSS does not show this, and PSS does."
+        }
+        Verdict::WarmUp => format!("It grew by {} from {since} on, and then stopped.", bytes(growth.growth)),
+        Verdict::NoGrowth => format!("Its floor did not rise in {}.", time(growth.observed_us)),
+        Verdict::TooShort => format!("It was seen for {}.", time(growth.observed_us)),
+    }
+}
+
+fn process(view: &View, growth: &Growth, out: &mut Terminal) {
+    let (name, remedy) = wording(growth.verdict);
+    out.heading(
+        &growth.label,
+        &format!("{name}{}", if growth.killed_for_memory { "; killed for want of memory" } else { "" }),
+    );
+    out.paragraph(&evidence(growth));
+    if let Some((limit, left)) = growth.limit.as_ref().and_then(|limit| Some((limit, limit.seconds_left?))) {
+        let whose = if limit.is_cgroup { "its cgroup's limit" } else { "the machine's memory" };
+        out.paragraph(&format!(
+            "At this rate it reaches {whose}, {}, in {}.",
+            bytes(limit.bytes),
+            time(left.saturating_mul(1_000_000))
+        ));
+    }
+    let of = |value: fn(&Point) -> u64| growth.timeline.iter().map(value).collect();
+    timelines(
+        [
+            ("anonymous", of(|point| point.anonymous)),
+            ("file", of(|point| point.file)),
+            ("shared", of(|point| point.shared)),
+            ("swap", of(|point| point.swap)),
+            ("PSS", of(|point| point.pss.unwrap_or(0))),
+            ("new heap", of(|point| point.heap_live.unwrap_or(0))),
+        ],
+        out,
+    );
+    let rows = growth.sites.iter().map(|row| {
+        let site = &row.figures;
+        let rate = if site.bytes_per_second > 0 {
+            format!("~{}/s", bytes(site.bytes_per_second))
+        } else {
+            "-".into()
+        };
+        let figures = [
+            rate,
+            format!("~{}", bytes(site.held)),
+            time(site.mean_age_us),
+            format!("{:.0}%", 100.0 * site.share_freed),
+        ];
+        let words = [
+            describe(view, &row.group),
+            site.through.clone().unwrap_or_default(),
+            row.source.clone().unwrap_or_default(),
+        ];
+        figures.into_iter().chain(words).collect()
+    });
+    out.table(
+        &["growth", &format!("{} held", growth.pool.name()), "mean age", "freed", "own line", "through", ""],
+        4,
+        rows,
+    );
+    if !growth.before.is_empty() {
+        let largest: Vec<_> = growth
+            .before
+            .iter()
+            .take(3)
+            .map(|(name, size)| format!("{} in {}", bytes(*size), file_name(name)))
+            .collect();
+        out.paragraph(&format!("From before the attach: {}.", largest.join(", ")));
+    }
+    if !remedy.is_empty() {
+        out.paragraph(remedy);
+    }
+}
+
+pub fn write(view: &View, leaks: &Leaks, out: &mut Terminal) {
+    let is_quiet = |growth: &&Growth| {
+        matches!(growth.verdict, Verdict::NoGrowth | Verdict::TooShort) && !growth.killed_for_memory
+    };
+    let (quiet, mut shown): (Vec<_>, Vec<_>) = leaks.processes.iter().partition(is_quiet);
+    let mut quiet = &quiet[..];
+    if let Some((first, rest)) = quiet.split_first().filter(|_| shown.is_empty()) {
+        (shown, quiet) = (vec![*first], rest);
+    }
+    shown.iter().for_each(|growth| process(view, growth, out));
+    match leaks.processes.len() {
+        0 => out.heading("No process", "lived long enough for its memory to be read"),
+        1 => {}
+        all => {
+            let count = |verdict| quiet.iter().filter(|growth| growth.verdict == verdict).count();
+            let others =
+                [Verdict::NoGrowth, Verdict::TooShort].into_iter().filter(|&verdict| count(verdict) > 0);
+            let others: Vec<_> =
+                others.map(|verdict| format!("{} more: {}", count(verdict), wording(verdict).0)).collect();
+            out.heading(&counted(all as u64, "process"), &others.join("; "));
+            let (pss, rss) = leaks.tree.iter().map(|point| (point.pss, point.rss)).unzip();
+            timelines(
+                [
+                    ("PSS", pss),
+                    ("RSS, summed", rss),
+                    ("swap", leaks.tree.iter().map(|point| point.swap).collect()),
+                ],
+                out,
+            );
+        }
+    }
+    leaks.warnings.iter().for_each(|warning| out.warning(warning));
+}

@@ -1,0 +1,29 @@
+//! `gpuprof summary` as text.
+
+use crate::{
+    Terminal,
+    overview::describe,
+    units::{amount, count, percent},
+};
+use gpuprof_analysis::{View, summary::Summary};
+
+pub fn write(view: &View, summary: &Summary, grouping: &str, out: &mut Terminal) {
+    let how = if summary.estimated { ", estimated from samples" } else { "" };
+    let shown =
+        format!("{} of {} by {grouping}", count(summary.rows.len() as u64), count(summary.groups as u64));
+    out.heading(&summary.metric, &format!("{}{how}; {shown}", amount(summary.total, summary.unit)));
+    let rows = summary.rows.iter().map(|row| {
+        let (sums, counts) = (row.figures.sums, row.figures.count);
+        let figures = [sums.total, sums.own]
+            .into_iter()
+            .flat_map(|value| [amount(value, summary.unit), percent(value, summary.total)]);
+        let counts = [counts.map(|it| it.total), counts.map(|it| it.own)]
+            .map(|value| value.map(count).unwrap_or_default());
+        figures
+            .chain(counts)
+            .chain([describe(view, &row.group), row.source.clone().unwrap_or_default()])
+            .collect()
+    });
+    out.table(&["total", "share", "own", "share", "allocations", "own", grouping, ""], 6, rows);
+    summary.warnings.iter().for_each(|warning| out.warning(warning));
+}

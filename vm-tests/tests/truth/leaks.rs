@@ -1,0 +1,118 @@
+//! The corpus: programs that grow for a known reason, attached to with default flags.
+
+use crate::python::script;
+use gpuprof_vm_tests::*;
+use serde_json::Value;
+
+/// Each program, its verdict, and whether the line marked with its name must come first.
+const CORPUS: [(&str, &str, bool); 14] = [
+    ("c_library", "leak", false),
+    ("small_objects", "leak", true),
+    ("arrays", "leak", true),
+    ("losses", "leak", true),
+    ("hidden_in_churn", "leak", true),
+    ("static_leak", "leak", false),
+    ("fragmentation", "fragmentation", true),
+    ("bounded_cache", "warm-up", true),
+    ("mapped_file", "file-cache", true),
+    ("shared_segments", "shared-memory", true),
+    ("forked_workers", "copy-on-write", true),
+    ("steady", "no-growth", false),
+    ("training", "no-growth", false),
+    ("steady_c", "no-growth", false),
+];
+
+pub fn add(suite: &mut Suite) {
+    let repeats = std::env::var("GPUPROF_REPEAT").map_or(1, |count| count.parse().unwrap());
+    for (run, (name, verdict, by_line)) in (1..=repeats).flat_map(|run| CORPUS.map(|case| (run, case))) {
+        suite.add(format!("leaks::corpus::{name}::{run}"), move |rig| case(rig, name, verdict, by_line));
+    }
+    add_tests!(suite: a_short_capture_gives_no_verdict, names_the_line_when_a_cgroup_kills);
+}
+
+fn leaks(recording: &Recording) -> Value {
+    serde_json::from_str(&recording.read(&["leaks", "--json"])).unwrap()
+}
+
+fn label(site: &Value) -> String {
+    format!("{}:{})", site["file"].as_str().unwrap_or_default().rsplit('/').next().unwrap(), site["line"])
+}
+
+fn case(rig: &Rig, name: &str, verdict: &str, by_line: bool) {
+    let source =
+        if matches!(name, "static_leak" | "fragmentation" | "steady_c") { "growth.c" } else { "growth.py" };
+    let command = match name {
+        "static_leak" => vec![rig.compile(source, "growth", &["-static", "-s"])],
+        _ if source == "growth.c" => vec![rig.compile(source, "growth", &[])],
+        _ => vec![Python::with_packages(), script(rig, source)],
+    };
+    let (mut target, recording) = (rig.start(&[command, vec![name.into()]].concat()), rig.new_recording());
+    let gpuprof = rig.attach_to(target.pid(), &["--duration", "9s"], &recording.path);
+    target.send_line("");
+    gpuprof.succeed();
+    let (found, text) = (leaks(&recording), recording.read(&["leaks"]));
+    let first = &found["processes"][0];
+    // Going from idle to work may take a little memory, and that is no alarm either.
+    assert!(
+        first["verdict"] == verdict || (verdict == "no-growth" && first["verdict"] == "warm-up"),
+        "{text}"
+    );
+    if by_line {
+        assert_eq!(label(&first["sites"][0]), line_of(source, name), "{text}");
+    }
+    match name {
+        "c_library" => {
+            assert_eq!(
+                (label(&first["sites"][0]), &first["pool"]),
+                (line_of("native.c", "lose"), &"heap".into()),
+                "{text}"
+            );
+            recording
+                .stacks("heap-live")
+                .assert_mostly(0.95, &[&line_of(source, name), "lose (libnative.so)"]);
+            assert_has(&text, "At this rate it reaches");
+        }
+        "static_leak" => assert_has(&text, "fragmentation cannot be ruled out"),
+        "forked_workers" => assert_eq!(
+            [&found["processes"][1]["verdict"], &found["processes"][2]["verdict"]],
+            [verdict, "no-growth"]
+        ),
+        _ => {}
+    }
+}
+
+fn a_short_capture_gives_no_verdict(rig: &Rig) {
+    let (mut target, recording) =
+        (rig.start(&[&rig.compile("growth.c", "growth", &[]), "static_leak"]), rig.new_recording());
+    target.send_line("");
+    rig.attach_to(target.pid(), &["--duration", "2s"], &recording.path).succeed();
+    assert_eq!(leaks(&recording)["processes"][0]["verdict"], "too-short");
+}
+
+fn names_the_line_when_a_cgroup_kills(rig: &Rig) {
+    // Below the test's own cgroup where that can have children with limits, and otherwise beside it.
+    let own = rig.shell("grep :memory: /proc/self/cgroup | cut -d: -f3");
+    let (parent, limit, swap) = match own.trim() {
+        "" => ("/sys/fs/cgroup".into(), "memory.max", "memory.swap.max"),
+        own => (format!("/sys/fs/cgroup/memory{own}"), "memory.limit_in_bytes", "memory.swappiness"),
+    };
+    let cgroup =
+        crate::containers::Cgroup::at(format!("{parent}/gpuprof-test-{}", std::process::id()).into());
+    if std::fs::write(cgroup.0.join(limit), "200M").is_err() {
+        skip("no memory cgroup can be made here");
+    }
+    let _ = std::fs::write(cgroup.0.join(swap), "0");
+    let (target, recording) = (
+        cgroup.start(rig, &format!("/usr/bin/python3 {} until_killed", script(rig, "growth.py"))),
+        rig.new_recording(),
+    );
+    let gpuprof = rig.attach_to(target.pid(), &[], &recording.path);
+    assert!(!target.finish().status.success());
+    assert_has(&gpuprof.succeed().stdout, "Out of memory the kernel killed python3");
+    let death = &recording.report()["out_of_memory"][0];
+    assert_eq!(
+        (label(&death["own_lines"][0]), &death["limit"]),
+        (line_of("growth.py", "until_killed"), &(200 << 20).into())
+    );
+    assert_near("held", death["own_lines"][0]["own"].as_u64().unwrap(), 193 << 20, 0.07);
+}
