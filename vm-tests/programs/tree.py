@@ -33,7 +33,8 @@ def main():
         child = multiprocessing.get_context(method).Process(target=work, args=(method,))
         child.start()
         child.join()
-    subprocess.run(["sh", "-c", f"RANK=3 SECRET=hunter2 exec {sys.executable} {__file__} wrapped"], check=True)
+    wrapped = f"RANK=3 SECRET=hunter2 exec {sys.executable} {__file__} wrapped"
+    subprocess.run(["sh", "-c", wrapped], check=True)
     subprocess.run(["./cpu", "kernel"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
     daemonise()
 

@@ -182,9 +182,9 @@ pub fn page_fault(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn on_fault(address: u64, cause: u64) -> Option<()> {
     let task = Task::current();
-    // The probes' own reads fault too, with paging turned off.
+    // The probes' own reads fault too, with paging turned off. Reading the field turns it off once more.
     if cause & FROM_USER_MODE == 0
-        && (address >= USER_ADDRESSES || task.field::<u32>(setting!(offsets.task_paging_off)) != 0)
+        && (address >= USER_ADDRESSES || task.field::<u32>(setting!(offsets.task_paging_off)) > 1)
     {
         return None;
     }

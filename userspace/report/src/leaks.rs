@@ -136,8 +136,9 @@ fn process(view: &View, growth: &Growth, out: &mut Terminal) {
             time(site.mean_age_us),
             format!("{:.0}%", 100.0 * site.share_freed),
         ];
+        let caller = site.called_from.as_ref().map(|line| format!(" from {line}")).unwrap_or_default();
         let words = [
-            describe(view, &row.group),
+            describe(view, &row.group) + &caller,
             site.through.clone().unwrap_or_default(),
             row.source.clone().unwrap_or_default(),
         ];

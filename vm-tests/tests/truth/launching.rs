@@ -113,6 +113,6 @@ fn source_edited_since_the_start_is_left_out(rig: &Rig) {
     let target = rig.start(&["/usr/bin/python3", &crate::python::script(rig, "costs.py"), "exact"]);
     rig.shell("sleep 0.1; yes 'never_ran()' | head -50 >costs.py");
     let printed = rig.follow(target, &[]).printed;
-    assert!(printed.contains(&line_of("costs.py", "at_peak")) && !printed.contains("never_ran"), "{printed}");
+    assert!(printed.contains(&line_of("costs.py", "object")) && !printed.contains("never_ran"), "{printed}");
     assert_has(&printed, "costs.py is newer than the code that runs");
 }

@@ -70,6 +70,7 @@ fn case(rig: &Rig, name: &str, verdict: &str, by_line: bool) {
             recording
                 .stacks("heap-live")
                 .assert_mostly(0.95, &[&line_of(source, name), "lose (libnative.so)"]);
+            assert_has(&text, &format!("from c_library ({}", line_of(source, name)));
             assert_has(&text, "At this rate it reaches");
         }
         "static_leak" => assert_has(&text, "fragmentation cannot be ruled out"),

@@ -74,8 +74,10 @@ pub fn assert_ranks(recording: &Recording, pid_field: &str) {
         .collect();
     assert_eq!(workers.len(), 20);
     for (rank, pid) in workers {
-        let worker =
-            processes.iter().find(|process| process[pid_field].to_string() == pid).expect("every worker");
+        let worker = processes
+            .iter()
+            .find(|process| process[pid_field].as_u64() == pid.parse().ok())
+            .expect("every worker");
         let label = worker["label"].as_str().unwrap();
         assert_eq!(label, format!("pt_data_worker (rank {rank}) [{}]", worker["pid"]));
         assert!(worker["command"].to_string().contains("ranks.py"));
@@ -87,10 +89,9 @@ pub fn assert_ranks(recording: &Recording, pid_field: &str) {
             wall.with(&[label, "[sleeping]"])
         );
     }
-    for rank in ["0", "1"] {
-        let is_rank = |process: &&serde_json::Value| {
-            process["rank"].to_string() == rank && process["name"] != "pt_data_worker"
-        };
+    for rank in [0, 1] {
+        let is_rank =
+            |process: &&serde_json::Value| process["rank"] == rank && process["name"] != "pt_data_worker";
         let pid = processes.iter().find(is_rank).expect("each rank")["pid"].to_string();
         let main = recording.stacks_with("wall", &["--pid", &pid, "--thread", &pid]);
         let waiting = main.with(&[&line_of("ranks.py", "next_batch"), "_next_data", "[waiting for "]);

@@ -1,5 +1,6 @@
 //! What profiling costs: the target's slowdown, and gpuprof's own latency and memory.
 
+mod extremes;
 mod latency;
 mod processes;
 mod slowdown;
@@ -43,6 +44,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     slowdown::measure(&tools, options)?;
     if options.workloads.iter().any(|name| name == "train") {
         latency::measure(&tools)?;
+        extremes::measure(&tools)?;
     }
     Ok(())
 }

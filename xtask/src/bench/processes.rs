@@ -32,10 +32,20 @@ impl Workload {
             &format!("workloads/{name}.py"),
             size,
         ]);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let mut workload = Self { output: BufReader::new(child.stdout.take().context("a pipe")?), child };
+        let mut workload = Self::spawn(&mut command)?;
         workload.run()?;
         Ok(workload)
+    }
+
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        Ok(Self { output: BufReader::new(child.stdout.take().context("a pipe")?), child })
+    }
+
+    pub fn line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        self.output.read_line(&mut line)?;
+        Ok(line.trim().into())
     }
 
     pub fn request(&mut self, runs: usize) -> Result<()> {
@@ -45,9 +55,7 @@ impl Workload {
     /// The seconds that it reports.
     pub fn run(&mut self) -> Result<f64> {
         self.request(1)?;
-        let mut line = String::new();
-        self.output.read_line(&mut line)?;
-        Ok(line.trim().strip_prefix("seconds ").context("the workload failed")?.parse()?)
+        Ok(self.line()?.strip_prefix("seconds ").context("the workload failed")?.parse()?)
     }
 }
 

@@ -60,6 +60,7 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
         ],
     )?;
     apt(shell, &["libjemalloc-dev", "libmimalloc-dev", "libtcmalloc-minimal4", "musl-tools"])?;
+    apt(shell, &["e2fsprogs", "libc6-dbg", "libexpat1-dev", "zlib1g-dev"])?;
     for build in pythons::BUILDS.iter().chain(&pythons::UNKNOWN) {
         build.install(shell)?;
     }

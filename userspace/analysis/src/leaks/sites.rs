@@ -2,7 +2,7 @@
 
 use super::trend::trend;
 use crate::{
-    Group, Grouping, View, file_name,
+    Entry, Group, Grouping, View, file_name,
     memory::{Books, Holding},
     overview::Row,
 };
@@ -19,6 +19,8 @@ const GO_BETWEENS: [&str; 8] =
 pub struct Site {
     pub bytes_per_second: u64,
     pub held: u64,
+    /// Where the line is native: the own Python line that called it most.
+    pub called_from: Option<String>,
     /// The library that asked for most of it.
     pub through: Option<String>,
     /// Of what it holds, weighted by size.
@@ -113,6 +115,7 @@ impl View<'_> {
             let figures = Site {
                 bytes_per_second: if shape.is_growing { shape.rate as u64 } else { 0 },
                 held: Some(held as u64).filter(|&held| held > 0)?,
+                called_from: self.python_caller(books, line.largest.1).filter(|_| !group.library.is_empty()),
                 through: self.requester(books, line.largest.1),
                 mean_age_us: (line.age / held) as u64,
                 share_freed: 1.0 - held / (line.allocated as f64).max(held),
@@ -125,6 +128,14 @@ impl View<'_> {
         });
         sites.truncate(rows);
         sites
+    }
+
+    fn python_caller(&self, books: &Books, site: usize) -> Option<String> {
+        let tables = &self.profile.tables;
+        let mut frames = tables.leaf_first(books.sites[site].stack);
+        frames
+            .find(|&id| tables[id].kind == FrameKind::Python && self.is_own(id))
+            .map(|id| self.short_label(Entry::Frame(id)))
     }
 
     fn requester(&self, books: &Books, site: usize) -> Option<String> {

@@ -83,8 +83,7 @@ pub fn find(module: &Module, pool: Pool) -> Vec<(Function, Symbol)> {
     // out of it would end the process.
     found.sort_by_key(|&(function, symbol)| (symbol.address, function != Function::New, function as u32));
     found.dedup_by_key(|(_, symbol)| symbol.address);
-    let probed: Vec<_> =
-        found.iter().filter(|entry| entry.0 != Function::New).map(|entry| entry.1.address).collect();
+    let probed: Vec<_> = found.iter().map(|entry| entry.1.address).collect();
     found.retain(|&(function, symbol)| function != Function::New || bypasses(elf, symbol, &probed));
     // Blocks whose frees go unseen would all look like leaks.
     let sees_frees =
@@ -96,7 +95,9 @@ pub fn find(module: &Module, pool: Pool) -> Vec<(Function, Symbol)> {
 fn bypasses(elf: &Elf, new: Symbol, probed: &[u64]) -> bool {
     let is_allocators_own =
         ["mallocx", "tc_malloc", "mi_malloc"].iter().any(|name| elf.exported(name).is_some());
-    is_allocators_own && !gpuprof_unwind::callees(elf, new.range()).any(|target| probed.contains(&target))
+    is_allocators_own
+        && !gpuprof_unwind::callees(elf, new.range())
+            .any(|target| target != new.address && probed.contains(&target))
 }
 
 #[cfg(test)]
