@@ -5,7 +5,7 @@
 //! to how long the thread last waited at the same place, and stands for the waits that were skipped.
 
 use crate::{
-    memory::arguments,
+    memory::{arguments, kernel},
     output::{now, send},
     python::python_place,
     settings::{count, setting, stopped},
@@ -176,7 +176,8 @@ pub extern "C" fn list_sleepers(iteration: *const TaskIteration) -> u32 {
     if pointer.is_null() {
         return 0;
     }
-    let task = Task(pointer as u64);
+    // Read back, it is a plain number to the verifier, as a global function needs.
+    let task = Task(kernel(&raw const pointer as u64, 0));
     let pid = task.pid();
     let Some(tracked) =
         unsafe { PROCESSES.get(pid) }.filter(|tracked| tracked.dormant == 0 && !task.is_exiting())

@@ -34,6 +34,7 @@ fn an_empty_recording_says_so() {
 fn asking_for_what_is_not_there_names_the_fix() {
     let recording = Builder::with_lenses(&[Lens::Cpu]).finish();
     assert_fails(read(&recording, &["export", "--metric", "heap-peak"]), 1, "--lenses heap");
+    assert_fails(read(&recording, &["report", "--from", "5"]), 1, "past the end");
     assert_fails(read(&recording, &["leaks"]), 1, "--lenses cpu,rss,heap");
     assert_fails(read(&recording, &["report", "--pid", "7"]), 1, "no process 7");
     assert_fails(read(&recording, &["report", "--thread", "x"]), 1, "`x`");

@@ -114,8 +114,7 @@ impl<'a> View<'a> {
     pub(crate) fn source_line(&self, file: &str, line: u32) -> Option<String> {
         let tables = &self.profile.tables;
         let (_, content) = tables.sources.iter().find(|&(&id, _)| tables[id] == *file)?;
-        let text = content.split(|&byte| byte == b'\n').nth((line as usize).checked_sub(1)?)?;
-        Some(String::from_utf8_lossy(text).trim_start_matches('\u{FEFF}').trim().to_owned())
+        content.lines().nth((line as usize).checked_sub(1)?).map(|text| text.trim().to_owned())
     }
 
     pub fn is_own(&self, frame: FrameId) -> bool {

@@ -19,7 +19,7 @@ use std::{
 pub struct Reading {
     /// A recording from `attach` or `run`; - for stdin
     recording: PathBuf,
-    /// cpu (the default), wall, gil, gil-held, calls, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is rss, heap or gpu
+    /// cpu (the default, where one is needed), wall, gil, gil-held, calls, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is rss, heap or gpu
     #[arg(short, long)]
     pub metric: Option<Metric>,
     #[command(flatten)]
@@ -130,6 +130,11 @@ impl Reading {
         let profile = Profile::read(BufReader::new(input), scope)
             .map_err(|error| anyhow!("cannot read {path}: {error}"))?;
         profile.scope.check(&profile.tables)?;
+        let length = gpuprof_report::units::time(profile.duration);
+        ensure!(
+            from.is_none() || profile.scope.from < profile.duration,
+            "--from is past the end: the recording is {length} long"
+        );
         Ok(profile)
     }
 

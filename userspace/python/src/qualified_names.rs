@@ -11,9 +11,8 @@ use std::collections::HashMap;
 pub struct QualifiedNames(HashMap<(String, u32), Option<String>>);
 
 impl QualifiedNames {
-    pub fn parse(source: &[u8]) -> Self {
-        let source = String::from_utf8_lossy(source);
-        let Ok(module) = ruff_python_parser::parse_module(&source) else { return Self::default() };
+    pub fn parse(source: &str) -> Self {
+        let Ok(module) = ruff_python_parser::parse_module(source) else { return Self::default() };
         let line_ends = source.match_indices('\n').map(|(at, _)| at).collect();
         let mut collector = Collector { line_ends, prefix: String::new(), names: Self::default() };
         collector.visit_body(module.suite());

@@ -22,7 +22,7 @@ pub struct Tables {
     pub processes: Vec<ProcessInfo>,
     pub threads: Vec<Thread>,
     pub allocators: Vec<Allocator>,
-    pub sources: FxHashMap<TextId, Vec<u8>>,
+    pub sources: FxHashMap<TextId, String>,
 }
 
 impl Default for Tables {
@@ -58,7 +58,7 @@ impl Tables {
             Record::Text(Text(text)) => self.texts.push(text.as_str().into()),
             Record::Frame(frame) => self.frames.push(*frame),
             Record::Stack(stack) => self.stacks.push((*stack, self.stacks[stack.parent.index()].1 + 1)),
-            Record::Source(source) => drop(self.sources.insert(source.file, source.content.clone())),
+            Record::Source(source) => drop(self.sources.insert(source.file, Source::decode(&source.content))),
             Record::Process(start) => {
                 let identity =
                     Identity { process: ProcessId(self.processes.len() as u32), ..Identity::default() };

@@ -11,8 +11,14 @@ use gpuprof_analysis::{
 };
 
 /// The verdict's name, and what usually helps.
-pub(crate) fn wording(verdict: Verdict) -> (&'static str, &'static str) {
+fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'static str) {
     match verdict {
+        Verdict::Leak if !is_python => {
+            ("leak", "Find where the first line's memory should be freed, or what keeps it.")
+        }
+        Verdict::CopyOnWrite if !is_python => {
+            ("copy-on-write in forked workers", "Keep what the workers write apart from what they only read.")
+        }
         Verdict::Leak => (
             "leak",
             "Find what keeps the first line's memory alive: a list or dict that only grows, a tensor kept with its graph \
@@ -41,7 +47,7 @@ pub(crate) fn wording(verdict: Verdict) -> (&'static str, &'static str) {
              Arrow arrays instead of lists and dicts, and call gc.freeze() before forking.",
         ),
         Verdict::NoGrowth => ("no growth", ""),
-        Verdict::TooShort => ("too short to tell", "Capture for at least 5s; a minute is better."),
+        Verdict::TooShort => ("too short to tell", "A verdict takes at least 5s; a minute is better."),
     }
 }
 
@@ -70,6 +76,9 @@ fn evidence(growth: &Growth) -> String {
     let (rate, since) = (bytes(growth.bytes_per_second), time(growth.since_us.unwrap_or(0)));
     let grows = |what| format!("{what} grows by {rate}/s, since {since}");
     let heap = match growth.heap_bytes_per_second {
+        Some(rate) if rate > (growth.bytes_per_second as i64).saturating_mul(3) / 2 => {
+            format!("new heap blocks grow by {}/s, but replace older ones or go untouched", bytes(rate as u64))
+        }
         Some(rate) if rate.unsigned_abs() > growth.bytes_per_second / 20 => {
             format!(
                 "live heap blocks {} by {}/s",
@@ -78,7 +87,7 @@ fn evidence(growth: &Growth) -> String {
             )
         }
         Some(_) if growth.verdict == Verdict::Leak => {
-            "it is not in malloc's blocks, but in Python's arenas or other mappings".into()
+            "it is not in new malloc blocks, but in mappings (Python's arenas are such) or in an older buffer that is being filled".into()
         }
         Some(_) => "the live heap does not".into(),
         None => "the heap lens did not see every free, so fragmentation cannot be ruled out".into(),
@@ -91,18 +100,32 @@ fn evidence(growth: &Growth) -> String {
             grows("Its private copy of its parent's memory") + "; RSS does not show this, and PSS does."
         }
         Verdict::WarmUp => format!("It grew by {} from {since} on, and then stopped.", bytes(growth.growth)),
-        Verdict::NoGrowth => format!("Its floor did not rise in {}.", time(growth.observed_us)),
+        Verdict::NoGrowth => {
+            let (rise, seen) = (bytes(growth.growth), time(growth.observed_us));
+            let aside = if growth.heap_bytes_per_second > Some(1 << 19) {
+                format!("; {heap}")
+            } else {
+                String::new()
+            };
+            format!("Its floor rose by {rise} in {seen}, which is too little to tell from its swings{aside}.")
+        }
+        Verdict::TooShort if growth.growth > 0 => {
+            format!("It grew by {}, but neither steadily nor to a level.", bytes(growth.growth))
+        }
         Verdict::TooShort => format!("It was seen for {}.", time(growth.observed_us)),
     }
 }
 
 fn process(view: &View, growth: &Growth, out: &mut Terminal) {
-    let (name, remedy) = wording(growth.verdict);
+    let (name, remedy) = wording(growth.verdict, growth.is_python);
     out.heading(
         &growth.label,
         &format!("{name}{}", if growth.killed_for_memory { "; killed for want of memory" } else { "" }),
     );
-    out.paragraph(&evidence(growth));
+    out.paragraph(
+        &(evidence(growth)
+            + if growth.file_grows_too { " Its file pages grow too, which is harmless." } else { "" }),
+    );
     if let Some((limit, left)) = growth.limit.as_ref().and_then(|limit| Some((limit, limit.seconds_left?))) {
         let whose = if limit.is_cgroup { "its cgroup's limit" } else { "the machine's memory" };
         out.paragraph(&format!(
@@ -165,7 +188,9 @@ fn process(view: &View, growth: &Growth, out: &mut Terminal) {
 
 pub fn write(view: &View, leaks: &Leaks, out: &mut Terminal) {
     let is_quiet = |growth: &&Growth| {
-        matches!(growth.verdict, Verdict::NoGrowth | Verdict::TooShort) && !growth.killed_for_memory
+        matches!(growth.verdict, Verdict::NoGrowth | Verdict::TooShort)
+            && !growth.killed_for_memory
+            && growth.since_us.is_none()
     };
     let (quiet, mut shown): (Vec<_>, Vec<_>) = leaks.processes.iter().partition(is_quiet);
     let mut quiet = &quiet[..];
@@ -174,14 +199,15 @@ pub fn write(view: &View, leaks: &Leaks, out: &mut Terminal) {
     }
     shown.iter().for_each(|growth| process(view, growth, out));
     match leaks.processes.len() {
-        0 => out.heading("No process", "lived long enough for its memory to be read"),
+        0 => out.heading("Nothing", "no process's memory was read in this time"),
         1 => {}
         all => {
             let count = |verdict| quiet.iter().filter(|growth| growth.verdict == verdict).count();
             let others =
                 [Verdict::NoGrowth, Verdict::TooShort].into_iter().filter(|&verdict| count(verdict) > 0);
-            let others: Vec<_> =
-                others.map(|verdict| format!("{} more: {}", count(verdict), wording(verdict).0)).collect();
+            let others: Vec<_> = others
+                .map(|verdict| format!("{} more: {}", count(verdict), wording(verdict, false).0))
+                .collect();
             out.heading(&counted(all as u64, "process"), &others.join("; "));
             let (pss, rss) = leaks.tree.iter().map(|point| (point.pss, point.rss)).unzip();
             timelines(

@@ -68,7 +68,7 @@ fn as_on_wsl2(rig: &Rig, flags: &[&str], target: &[String]) -> Recording {
         "mkfifo input; \"$@\" <input >output & exec 3>input
         until grep -q ready output; do kill -0 $! || exit 1; sleep 0.05; done
         \"$0\" attach --pid $! -o {} {} 2>messages 3>&- &
-        until grep -q profiling messages; do kill -0 $! || exit 1; sleep 0.05; done
+        until grep -q profiling messages; do kill -0 $! || {{ cat messages >&2; exit 1; }}; sleep 0.05; done
         touch go; exec 3>&-; wait $!",
         recording.path.display(),
         flags.join(" ")

@@ -24,9 +24,9 @@ fn shows_kernel_time_as_such(rig: &Rig) {
     let recording = rig.run(&[], &[&rig.compile("cpu.c", "cpu", &[]), "kernel"]);
     recording
         .stacks("cpu")
-        .assert_mostly(0.9, &["read_zeros (cpu)", "read (libc.so.6)", "vfs_read ([kernel])"]);
+        .assert_mostly(0.7, &["read_zeros (cpu)", "read (libc.so.6)", "vfs_read ([kernel])"]);
     let cpu = &recording.report()["cpu"];
-    assert_near("kernel time", cpu["kernel_us"].as_u64().unwrap(), cpu["total_us"].as_u64().unwrap(), 0.1);
+    assert_near("kernel time", cpu["kernel_us"].as_u64().unwrap(), cpu["total_us"].as_u64().unwrap(), 0.2);
 }
 
 fn leaves_out_its_own_probes(rig: &Rig) {

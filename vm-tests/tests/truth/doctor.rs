@@ -2,7 +2,7 @@ use gpuprof_vm_tests::*;
 use std::os::unix::process::CommandExt;
 
 pub fn add(suite: &mut Suite) {
-    add_tests!(suite: describes_a_process, needs_no_root_to_say_what_is_missing, names_the_fix_for_each_fault);
+    add_tests!(suite: describes_a_process, needs_no_root_to_say_what_is_missing, names_the_fix_for_each_fault, every_probe_loads_in_a_child_pid_namespace);
 }
 
 fn describes_a_process(rig: &Rig) {
@@ -40,4 +40,11 @@ fn names_the_fix_for_each_fault(rig: &Rig) {
         assert_eq!(finished.status.code(), Some(1));
         assert_has(&finished.stdout, expected);
     }
+}
+
+/// There the programs translate pids, so the verifier sees code that it otherwise drops.
+fn every_probe_loads_in_a_child_pid_namespace(rig: &Rig) {
+    let mut doctor = rig.command("unshare");
+    doctor.args(["--pid", "--fork", "--mount-proc"]).arg(gpuprof_path()).arg("doctor");
+    assert_has(&Running::start(&mut doctor).succeed().stdout, "ok probes");
 }

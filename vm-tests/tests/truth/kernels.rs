@@ -16,6 +16,7 @@ pub fn add(suite: &mut Suite) {
 
 const JOB: &str = "
 gpuprof doctor
+unshare -p -f sh -c 'mount -t proc proc /proc; gpuprof doctor && umount /proc'
 gpuprof run -q --sample-bytes 0 -o out/heap.gpuprof ./heap
 gpuprof run -q --sample-bytes 64KiB --lenses wall,heap -o out/stacks.gpuprof python3 $PWD/stacks.py >out/stacks.txt
 gpuprof run -q --lenses rss -o out/resident.gpuprof ./resident

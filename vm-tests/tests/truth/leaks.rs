@@ -5,13 +5,18 @@ use gpuprof_vm_tests::*;
 use serde_json::Value;
 
 /// Each program, its verdict, and whether the line marked with its name must come first.
-const CORPUS: [(&str, &str, bool); 14] = [
+const CORPUS: [(&str, &str, bool); 19] = [
     ("c_library", "leak", false),
     ("small_objects", "leak", true),
     ("arrays", "leak", true),
     ("losses", "leak", true),
     ("hidden_in_churn", "leak", true),
     ("static_leak", "leak", false),
+    ("stairs", "leak", true),
+    ("beside_a_file", "leak", true),
+    ("beside_a_buffer", "leak", true),
+    ("beside_a_queue", "leak", true),
+    ("filling", "leak", true),
     ("fragmentation", "fragmentation", true),
     ("bounded_cache", "warm-up", true),
     ("mapped_file", "file-cache", true),
@@ -39,8 +44,12 @@ fn label(site: &Value) -> String {
 }
 
 fn case(rig: &Rig, name: &str, verdict: &str, by_line: bool) {
-    let source =
-        if matches!(name, "static_leak" | "fragmentation" | "steady_c") { "growth.c" } else { "growth.py" };
+    let source = if std::fs::read_to_string(program("growth.c")).unwrap().contains(&format!("\"{name}\"")) {
+        "growth.c"
+    } else {
+        "growth.py"
+    };
+    rig.shell("truncate -s 1G data");
     let command = match name {
         "static_leak" => vec![rig.compile(source, "growth", &["-static", "-s"])],
         _ if source == "growth.c" => vec![rig.compile(source, "growth", &[])],
@@ -73,6 +82,7 @@ fn case(rig: &Rig, name: &str, verdict: &str, by_line: bool) {
             assert_has(&text, &format!("from c_library ({}", line_of(source, name)));
             assert_has(&text, "At this rate it reaches");
         }
+        "filling" => assert_has(&text, "older buffer that is being filled"),
         "static_leak" => assert_has(&text, "fragmentation cannot be ruled out"),
         "forked_workers" => assert_eq!(
             [&found["processes"][1]["verdict"], &found["processes"][2]["verdict"]],

@@ -11,7 +11,7 @@ pub use sites::Site;
 pub use timeline::{Point, TreePoint};
 
 use crate::{Metric, View, gauges::Gauges, overview::Row};
-use gpuprof_recording::{Allocator, Ending, Micros, Origin, Pool, ProcessId, Usage, page_kind};
+use gpuprof_recording::{Allocator, Ending, Lens, Micros, Origin, Pool, ProcessId, Usage, page_kind};
 use serde::Serialize;
 use trend::{Trend, trend};
 
@@ -53,6 +53,9 @@ pub struct Growth {
     pub since_us: Option<Micros>,
     /// Of live `malloc` blocks. Absent unless every free was seen.
     pub heap_bytes_per_second: Option<i64>,
+    /// Whether the process runs Python, and whether its file pages grow as well.
+    pub is_python: bool,
+    pub file_grows_too: bool,
     pub limit: Option<Limit>,
     pub killed_for_memory: bool,
     /// Which pool the sites come from.
@@ -104,55 +107,85 @@ impl View<'_> {
                 .collect();
             trend(&points)
         };
-        let was_forked = matches!(info.start.origin, Origin::Fork(_) | Origin::FoundUnder(_));
-        // Pages that became its own without its having any more of them.
-        let copied = series(&gauges.detailed, |usage| {
-            usage.private_dirty.unwrap_or(0) as f64 - usage.resident() as f64
-        });
-        let dirtied = series(&gauges.detailed, |usage| usage.private_dirty.unwrap_or(0) as f64)
-            .is_some_and(|it| it.has_grown);
+        let of_pages = |kind| trend(&self.held_over_time(id, Pool::Rss, &period, |it| it.name == kind));
+        let anonymous = series(&gauges.timeline, |usage| usage.anonymous as f64 + usage.swap as f64);
+        // Without the rss lens: pages that became its own without its having any more of them.
+        let by_smaps = || {
+            let was_forked = matches!(info.start.origin, Origin::Fork(_) | Origin::FoundUnder(_));
+            series(&gauges.detailed, |usage| usage.private_dirty.unwrap_or(0) as f64)
+                .filter(|it| was_forked && it.has_grown)?;
+            series(&gauges.detailed, |usage| {
+                usage.private_dirty.unwrap_or(0) as f64 - usage.resident() as f64
+            })
+        };
+        let copied =
+            if profile.start.has(Lens::Rss) { of_pages(page_kind::COPY_ON_WRITE) } else { by_smaps() };
+        // The first write to a page that had only been read looks like a copy, and adds to RSS as well.
+        let copied =
+            copied.filter(|copied| anonymous.is_some_and(|anonymous| copied.growth > 1.5 * anonymous.growth));
         let kinds = [
-            (
-                Verdict::Leak,
-                page_kind::ANONYMOUS,
-                series(&gauges.timeline, |usage| usage.anonymous as f64 + usage.swap as f64),
-            ),
+            (Verdict::Leak, page_kind::ANONYMOUS, anonymous),
             (Verdict::FileCache, page_kind::FILE, series(&gauges.timeline, |usage| usage.file as f64)),
             (Verdict::SharedMemory, page_kind::SHARED, series(&gauges.timeline, |usage| usage.shared as f64)),
-            (Verdict::CopyOnWrite, page_kind::COPY_ON_WRITE, copied.filter(|_| was_forked && dirtied)),
+            (Verdict::CopyOnWrite, page_kind::COPY_ON_WRITE, copied),
         ];
         let observed_us = gauges.last.time.saturating_sub(start);
         let kinds: Vec<_> =
             kinds.into_iter().filter_map(|(verdict, kind, trend)| Some((verdict, kind, trend?))).collect();
-        let growing = kinds.iter().filter(|it| it.2.is_growing).max_by(|a, b| a.2.rate.total_cmp(&b.2.rate));
-        let grown = kinds.iter().filter(|it| it.2.has_grown).max_by(|a, b| a.2.growth.total_cmp(&b.2.growth));
+        // File pages are harmless, so any other growth comes first.
+        let growing = kinds
+            .iter()
+            .filter(|it| it.2.is_growing)
+            .max_by_key(|it| (it.0 != Verdict::FileCache, it.2.rate as u64));
+        let grown = kinds.iter().filter(|it| it.2.has_grown).max_by_key(|it| it.2.growth as u64);
+        let still = |shape| Trend { rate: 0.0, ..shape };
         let (mut verdict, kind, shape) = match (growing, grown) {
             _ if kinds.is_empty() || (observed_us < SHORTEST && !killed_for_memory) => {
                 (Verdict::TooShort, "", Trend::default())
             }
             (Some(&found), _) => found,
-            (None, Some(&(_, kind, shape))) => (Verdict::WarmUp, kind, Trend { rate: 0.0, ..shape }),
-            (None, None) => (Verdict::NoGrowth, "", Trend::default()),
+            (None, Some(&(_, kind, shape))) => {
+                (if shape.has_levelled { Verdict::WarmUp } else { Verdict::TooShort }, kind, still(shape))
+            }
+            (None, None) => (Verdict::NoGrowth, "", still(anonymous.unwrap_or_default())),
         };
 
-        let heap_is_whole = profile.sees_every_free(id);
-        let heap = trend(&self.held_over_time(id, Pool::Heap, &period, is_malloc)).filter(|_| heap_is_whole);
+        // One line's steady growth shows even where another's churn hides it in the sum.
+        let heap_sites = self.growing_sites(id, Pool::Heap, &period, is_malloc, usize::MAX);
+        let by_lines = heap_sites.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>();
+        let heap = trend(&self.held_over_time(id, Pool::Heap, &period, is_malloc))
+            .filter(|_| profile.sees_every_free(id));
+        let heap = heap.map(|heap| Trend { rate: if by_lines > 0.0 { by_lines } else { heap.rate }, ..heap });
         // A small block takes several times its size, with its header and its rounding.
-        let heap_explains = heap.is_some_and(|heap| match verdict {
-            Verdict::Leak => heap.is_growing && heap.rate > shape.rate / 5.0,
-            _ => kind == page_kind::ANONYMOUS && heap.growth > shape.growth / 2.0,
-        });
-        if verdict == Verdict::Leak && heap.is_some() && !heap_explains {
-            // Only what was freed can be retained; and mappings, such as Python's arenas, are held too.
+        let heap_grows = heap.is_some_and(|heap| heap.rate > shape.rate / 5.0);
+        if verdict == Verdict::Leak && heap.is_some() && !heap_grows {
+            // Only what was freed can be retained. Mappings, such as Python's arenas, are held too. And
+            // a buffer that is being filled takes no new addresses, as an allocator that cannot reuse does.
             let mapped =
                 trend(&self.held_over_time(id, Pool::Heap, &period, |it| !is_malloc(it))).unwrap_or_default();
-            if self.freed_by(id, is_malloc) as f64 > shape.growth / 2.0 && mapped.rate < shape.rate / 2.0 {
+            let spreads = series(&gauges.timeline, |usage| usage.mapped as f64)
+                .is_some_and(|it| it.growth > shape.growth / 4.0);
+            if spreads
+                && self.freed_by(id, is_malloc) as f64 > shape.growth / 2.0
+                && mapped.rate < shape.rate / 2.0
+            {
                 verdict = Verdict::Fragmentation;
             }
         }
-        let pool = if heap_explains { Pool::Heap } else { Pool::Rss };
-        let counts =
-            |allocator: &Allocator| if heap_explains { is_malloc(allocator) } else { allocator.name == kind };
+        // Where the heap outgrows the process, its new blocks replace ones from before the attach.
+        let heap_explains = heap.is_some_and(|heap| match verdict {
+            Verdict::Leak => heap_grows && heap.rate < 1.5 * shape.rate,
+            _ => kind == page_kind::ANONYMOUS && (0.5..1.5).contains(&(heap.growth / shape.growth)),
+        });
+        let by_pages = self.growing_sites(id, Pool::Rss, &period, |it| it.name == kind, rows);
+        let (pool, mut sites) = match verdict {
+            _ if heap_explains => (Pool::Heap, heap_sites),
+            Verdict::Leak if by_pages.is_empty() && heap.is_some() => {
+                (Pool::Heap, self.growing_sites(id, Pool::Heap, &period, |_| true, rows))
+            }
+            _ => (Pool::Rss, by_pages),
+        };
+        sites.truncate(rows);
         let limit = gauges.limit.map(|limit| {
             let used =
                 limit.used as f64 + shape.rate * gauges.last.time.saturating_sub(limit.time) as f64 / 1e6;
@@ -175,7 +208,10 @@ impl View<'_> {
             limit,
             killed_for_memory,
             pool,
-            sites: self.growing_sites(id, pool, &period, counts, rows),
+            sites,
+            is_python: info.identity.python.is_some(),
+            file_grows_too: verdict != Verdict::FileCache
+                && kinds.iter().any(|it| it.0 == Verdict::FileCache && it.2.is_growing),
             before: gauges.baseline.clone(),
             timeline: self.timeline(id, gauges),
         }

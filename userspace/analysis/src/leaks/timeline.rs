@@ -56,10 +56,12 @@ impl View<'_> {
         let point = |step: u64| {
             let mut point =
                 TreePoint { time_us: start + span / POINTS as u64 * step, ..TreePoint::default() };
-            let is_alive = |gauges: &&Gauges| {
-                gauges.first.is_some_and(|first| (first.time..=gauges.last.time).contains(&point.time_us))
+            let has_ended =
+                |id: &ProcessId| self.profile.tables[*id].end.is_some_and(|end| end.time < point.time_us);
+            let is_alive = |(id, gauges): &(&ProcessId, &Gauges)| {
+                gauges.first.is_some_and(|first| first.time <= point.time_us) && !has_ended(id)
             };
-            for gauges in all.values().filter(is_alive).collect::<Vec<_>>() {
+            for (_, gauges) in all.iter().filter(is_alive).collect::<Vec<_>>() {
                 let usage = reading(&gauges.timeline, point.time_us).copied().unwrap_or_default();
                 let pss = reading(&gauges.detailed, point.time_us)
                     .and_then(|usage| usage.proportional)

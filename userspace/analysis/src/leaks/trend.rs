@@ -18,6 +18,8 @@ pub struct Trend {
     pub is_growing: bool,
     /// It ended clearly higher than it began.
     pub has_grown: bool,
+    /// It has now been flat for longer than it ever paused while it grew.
+    pub has_levelled: bool,
     pub since: Micros,
     pub growth: f64,
 }
@@ -33,6 +35,12 @@ fn slopes(points: &[(f64, f64)]) -> Vec<f64> {
     pairs.filter(|(a, b)| b.0 > a.0).map(|(a, b)| (b.1 - a.1) / (b.0 - a.0)).collect()
 }
 
+/// From -1 if all fall to 1 if all rise.
+fn agreement(slopes: &[f64]) -> f64 {
+    slopes.iter().map(|&slope| f64::from(i8::from(slope > 0.0) - i8::from(slope < 0.0))).sum::<f64>()
+        / slopes.len().max(1) as f64
+}
+
 /// `None` with too few points.
 pub fn trend(points: &[(Micros, f64)]) -> Option<Trend> {
     if points.len() < FEWEST_POINTS {
@@ -44,9 +52,7 @@ pub fn trend(points: &[(Micros, f64)]) -> Option<Trend> {
     let floors: Vec<_> = (0..count).map(|index| (stretch(index)[0].0 as f64 / 1e6, lowest(index))).collect();
     let later = &floors[count / 2..];
     let (all_slopes, span) = (slopes(later), later[later.len() - 1].0 - later[0].0);
-    let agreement =
-        all_slopes.iter().map(|&slope| f64::from(i8::from(slope > 0.0) - i8::from(slope < 0.0))).sum::<f64>();
-    let (agreement, rate) = (agreement / all_slopes.len().max(1) as f64, median(all_slopes));
+    let (is_rising, rate) = (agreement(&all_slopes) >= 0.7, median(all_slopes));
 
     let level = |point: &(f64, f64)| point.1 - rate * point.0;
     let middle = median(later.iter().map(level).collect());
@@ -55,15 +61,38 @@ pub fn trend(points: &[(Micros, f64)]) -> Option<Trend> {
         let levels = || stretch(index).iter().map(|&(time, value)| level(&(time as f64 / 1e6, value)));
         levels().fold(f64::MIN, f64::max) - levels().fold(f64::MAX, f64::min)
     };
-    let noise =
-        (5.0 * scatter).max(median((count / 2..count).map(swing_of).collect()) / 4.0).max(LEAST_GROWTH);
+    // A floor that rises at every single stretch is no accident, however little and whatever swings above it.
+    let swing = median((count / 2..count).map(swing_of).collect());
+    let noise = (5.0 * scatter).max(if agreement(&slopes(&floors)) > 0.97 {
+        LEAST_GROWTH / 4.0
+    } else {
+        LEAST_GROWTH.max(swing / 4.0)
+    });
     let last_rate = median(slopes(&floors[count - count.div_ceil(4).max(3)..]));
     let growth = median(floors[count - 3..].iter().map(|point| point.1).collect()) - floors[0].1;
     let start = floors.iter().rposition(|point| point.1 <= floors[0].1 + growth / 50.0).unwrap_or(0);
+
+    // A leak may come in steps, with nothing in between.
+    let step = LEAST_GROWTH.max(swing / 2.0);
+    let rises: Vec<_> = (1..count)
+        .filter(|&at| floors[at].1 > floors[..at].iter().map(|point| point.1).fold(f64::MIN, f64::max) + step)
+        .collect();
+    let longest_pause = rises.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
+    let has_levelled = rises.last().is_none_or(|last| count - last > (longest_pause + 1).max(count / 8));
+    let never_falls = floors.windows(2).all(|pair| pair[1].1 > pair[0].1 - step);
+    let is_stepping = rises.len() >= 3 && longest_pause > 1 && !has_levelled && never_falls;
+    let largest_rise = later.windows(2).map(|pair| pair[1].1 - pair[0].1).fold(0.0, f64::max);
+    let is_one_step = largest_rise > 0.8 * (later[later.len() - 1].1 - later[0].1);
+    let is_climbing = rate * span > noise && is_rising && last_rate > rate / 3.0 && !is_one_step;
     Some(Trend {
-        rate,
-        is_growing: rate * span > noise && agreement >= 0.7 && last_rate > rate / 3.0,
-        has_grown: growth > 2.0 * noise,
+        rate: if is_stepping && !is_climbing {
+            (floors[count - 1].1 - floors[0].1) / (floors[count - 1].0 - floors[0].0).max(0.1)
+        } else {
+            rate
+        },
+        is_growing: is_climbing || is_stepping,
+        has_grown: growth > 2.0 * LEAST_GROWTH.max(swing / 4.0) && (growth > 2.0 * noise || never_falls),
+        has_levelled,
         since: stretch(start)[0].0,
         growth,
     })
@@ -99,6 +128,14 @@ mod tests {
             let leak = of(|time| 2.0 * (time - 15.0).max(0.0), 80.0, seed);
             assert!(leak.is_growing && (leak.rate / MIB - 2.0).abs() < 0.4, "{leak:?}");
         }
+    }
+
+    #[test]
+    fn steps_are_growth_until_they_stop() {
+        let stairs = |time: f64| 20.0 * (time / 17.0).floor();
+        assert!(of(stairs, 0.0, 0).is_growing);
+        let stopped = of(|time| stairs(3.0 * time.min(20.0)), 0.0, 0);
+        assert!(!stopped.is_growing && stopped.has_grown && stopped.has_levelled, "{stopped:?}");
     }
 
     #[test]

@@ -53,8 +53,8 @@ impl Gauges {
                 .and_then(|proc| Some((proc.status().ok().filter(|it| it.rssanon.is_some())?, proc)))
         };
         let (status, proc) = open(process.pid).or_else(|| open(live_thread(process.pid)?))?;
-        let [anonymous, file, shared, swap] =
-            [status.rssanon, status.rssfile, status.rssshmem, status.vmswap]
+        let [anonymous, file, shared, swap, mapped] =
+            [status.rssanon, status.rssfile, status.rssshmem, status.vmswap, status.vmdata]
                 .map(|kib| kib.unwrap_or(0) << 10);
         let (time, is_new) = (now(), !self.due.contains_key(&process.image));
         let mut usage = Usage {
@@ -64,6 +64,7 @@ impl Gauges {
             file,
             shared,
             swap,
+            mapped,
             ..Usage::default()
         };
         let due = self.due.entry(process.image).or_default();
@@ -108,6 +109,9 @@ fn regions(proc: &Proc) -> Vec<(String, u64)> {
     let mut sums: BTreeMap<String, u64> = BTreeMap::new();
     for map in proc.smaps().into_iter().flatten() {
         let name = match map.pathname {
+            MMapPath::Path(path) if path.to_string_lossy().starts_with("/dev/zero") => {
+                "[shared anonymous]".into()
+            }
             MMapPath::Path(path) => path.to_string_lossy().into_owned(),
             MMapPath::Heap => "[heap]".into(),
             MMapPath::Stack | MMapPath::TStack(_) => "[stack]".into(),

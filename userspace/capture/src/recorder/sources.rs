@@ -53,7 +53,9 @@ impl Sources {
         if self.names.len() > MAX_PARSED_FILES {
             self.names.clear();
         }
-        let parse = || read(home, path).map(|source| QualifiedNames::parse(&source)).unwrap_or_default();
+        let parse = || {
+            read(home, path).map(|source| QualifiedNames::parse(&Source::decode(&source))).unwrap_or_default()
+        };
         self.names.entry(path.into()).or_insert_with(parse).get(&code.name, code.first_line)
     }
 }

@@ -58,3 +58,30 @@ pub struct Source {
     pub file: TextId,
     pub content: Vec<u8>,
 }
+
+impl Source {
+    /// With lines that end in `\n`, however they were saved. What is not UTF-8 is taken for Latin-1.
+    pub fn decode(content: &[u8]) -> String {
+        let text = str::from_utf8(content)
+            .map_or_else(|_| content.iter().map(|&byte| char::from(byte)).collect(), String::from);
+        text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Source;
+
+    #[test]
+    fn source_reads_the_same_however_it_was_saved() {
+        for saved in [
+            &b"a\n\xc3\xb6\n"[..],
+            b"a\r\n\xc3\xb6\r\n",
+            b"a\r\xc3\xb6\r",
+            b"\xef\xbb\xbfa\n\xc3\xb6\n",
+            b"a\n\xf6\n",
+        ] {
+            assert_eq!(Source::decode(saved), "a\n\u{f6}\n");
+        }
+    }
+}

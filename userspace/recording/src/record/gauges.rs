@@ -11,6 +11,8 @@ pub struct Usage {
     pub file: u64,
     pub shared: u64,
     pub swap: u64,
+    /// Private, writable address space, resident or not.
+    pub mapped: u64,
     /// PSS: with each page divided among the processes that map it. This and the next are read less often.
     pub proportional: Option<u64>,
     pub private_dirty: Option<u64>,

@@ -31,11 +31,15 @@ fn reconciliation(resident: &Resident, out: &mut Terminal) {
     let kinds: Vec<_> =
         resident.attributed.iter().map(|(kind, &size)| format!("~{} {kind}", bytes(size))).collect();
     let charged = if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") };
-    let rest = if resident.unattributed < 0 { "more than it grew" } else { "of the growth is unattributed" };
+    let rest = if resident.unattributed < 0 {
+        "less than that was added, on balance"
+    } else {
+        "more is unattributed"
+    };
     let [before, after, remainder] =
         [resident.before, resident.after, resident.unattributed.unsigned_abs()].map(bytes);
     out.paragraph(&format!(
-        "the kernel counts {before} at first and {after} at last; lines hold {charged}; {remainder} {rest}"
+        "the kernel counts {before} when each process was first seen, and {after} when last; lines hold {charged}; {remainder} {rest}"
     ));
     let largest: Vec<_> = resident
         .before_by_mapping
