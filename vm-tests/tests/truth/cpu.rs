@@ -4,8 +4,11 @@ pub fn add(suite: &mut Suite) {
     add_tests!(suite: splits_a_known_load, sees_threads_old_and_new, shows_kernel_time_as_such, leaves_out_its_own_probes);
 }
 
+/// On a busy machine, a few hundred samples can be more than 3 points off by chance alone.
+pub const OFTEN: &[&str] = &["--frequency", "997"];
+
 fn splits_a_known_load(rig: &Rig) {
-    for recording in rig.both_ways(&[], &[rig.compile("cpu.c", "cpu", &[])]) {
+    for recording in rig.both_ways(OFTEN, &[rig.compile("cpu.c", "cpu", &[])]) {
         let [sixty, thirty, ten] = ["sixty", "thirty", "ten"].map(|mark| line_of("cpu.c", mark));
         recording.lines("cpu").assert_split(&[(&sixty, 60.0), (&thirty, 30.0), (&ten, 10.0)], 3.0);
         recording.stacks("cpu").assert_mostly(0.98, &["_start (cpu)", "main (cpu)"]);
@@ -15,7 +18,7 @@ fn splits_a_known_load(rig: &Rig) {
 
 fn sees_threads_old_and_new(rig: &Rig) {
     // The new thread outlives the first.
-    let stacks = rig.attach(&[], &[&rig.compile("cpu.c", "cpu", &[]), "threads"]).stacks("cpu");
+    let stacks = rig.attach(OFTEN, &[&rig.compile("cpu.c", "cpu", &[]), "threads"]).stacks("cpu");
     stacks.assert_split(&[("old_thread (cpu)", 50.0), ("new_thread (cpu)", 50.0)], 5.0);
     stacks.assert_mostly(0.98, &["clone", "_thread (cpu)"]);
 }

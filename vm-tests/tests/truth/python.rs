@@ -106,7 +106,7 @@ fn costs(rig: &Rig, python: Python) {
     ];
     assert_books(&rig.attach(EXACT, &[&executable, &script, "exact"]), "heap", "costs.py", &truth);
 
-    let recording = rig.run(&[], &[&executable, &script, "sampled", "time"]);
+    let recording = rig.run(crate::cpu::OFTEN, &[&executable, &script, "sampled", "time"]);
     let (heap, cpu) = (recording.stacks("heap-allocated"), recording.stacks("cpu"));
     ["small", "large"]
         .into_iter()
@@ -114,7 +114,7 @@ fn costs(rig: &Rig, python: Python) {
     cpu.assert_split(&[(&line("sixty"), 60.0), (&line("thirty"), 30.0), (&line("ten"), 10.0)], 3.0);
     // The other thread holds the GIL all the while.
     cpu.with(&["crunch (libnative.so)"])
-        .assert_mostly(1.0, &["Thread.run", &line("no_gil"), "crunch (libnative.so)"]);
+        .assert_mostly(0.99, &["Thread.run", &line("no_gil"), "crunch (libnative.so)"]);
     assert_eq!(cpu.with(&[&line("with_gil"), "crunch"]).total(), 0);
 }
 

@@ -109,6 +109,17 @@ impl View<'_> {
         };
         let of_pages = |kind| trend(&self.held_over_time(id, Pool::Rss, &period, |it| it.name == kind));
         let anonymous = series(&gauges.timeline, |usage| usage.anonymous as f64 + usage.swap as f64);
+        // Churn can blur the sum, and not a line that grows steadily by about as much as the floor rose.
+        let lines =
+            self.growing_sites(id, Pool::Rss, &period, |it| it.name == page_kind::ANONYMOUS, usize::MAX);
+        let rate = lines.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>();
+        let by_lines = rate * period.end().saturating_sub(start) as f64 / 1e6;
+        let anonymous = anonymous.map(|sum| {
+            match !sum.is_growing && sum.growth > 4e6 && (0.6..2.5).contains(&(by_lines / sum.growth)) {
+                true => Trend { rate, is_growing: true, ..sum },
+                false => sum,
+            }
+        });
         // Without the rss lens: pages that became its own without its having any more of them.
         let by_smaps = || {
             let was_forked = matches!(info.start.origin, Origin::Fork(_) | Origin::FoundUnder(_));
