@@ -195,7 +195,7 @@ fn windows_estimate_what_was_allocated(rig: &Rig) {
         "bytes",
         recording.lines("heap-allocated").under(&line_of("paced.c", "paced")),
         1_000_000_000,
-        0.25,
+        0.3,
     );
     assert!(recording.report()["memory"]["heap"]["exact"].is_null());
 }

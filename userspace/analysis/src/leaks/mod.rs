@@ -115,7 +115,7 @@ impl View<'_> {
         let rate = lines.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>();
         let by_lines = rate * period.end().saturating_sub(start) as f64 / 1e6;
         let anonymous = anonymous.map(|sum| {
-            match !sum.is_growing && sum.growth > 4e6 && (0.6..2.5).contains(&(by_lines / sum.growth)) {
+            match !sum.is_growing && sum.growth > 2e6 && (0.6..2.5).contains(&(by_lines / sum.growth)) {
                 true => Trend { rate, is_growing: true, ..sum },
                 false => sum,
             }
