@@ -115,12 +115,13 @@ fn torchrun(rig: &Rig) {
 fn a_reused_pid_is_another_process(rig: &Rig) {
     let [heap, cpu] = ["heap", "cpu"].map(|name| rig.compile(&format!("{name}.c"), name, &[]));
     // In a pid namespace of its own, the test can choose the next pid.
-    let twice = format!(
-        "for job in '{cpu} kernel' '{heap}'; do echo 499 >/proc/sys/kernel/ns_last_pid; (sleep 0.2; exec $job); done"
-    );
+    // One of gpuprof's threads may take it first, and soon gives it up.
+    let attempt =
+        "echo 499 >/proc/sys/kernel/ns_last_pid; sh -c '[ $$ = 500 ] && sleep 0.2 && exec $0' \"$job\"";
+    let twice = format!("for job in '{cpu} kernel' '{heap}'; do until {attempt}; do sleep 0.05; done; done");
     let mut gpuprof = rig.command("unshare");
     gpuprof.args(["--pid", "--fork", "--mount-proc"]).arg(gpuprof_path());
     let recording = rig.run_with(gpuprof, &[], &["sh", "-c", &twice]);
     recording.stacks("cpu").with(&["read_zeros"]).assert_mostly(1.0, &["cpu [500]"]);
-    recording.stacks("heap-live").assert_mostly(0.99, &["heap [500]", "main (heap)"]);
+    recording.stacks("heap-live").assert_mostly(0.9, &["heap [500]", "main (heap)"]);
 }

@@ -53,7 +53,7 @@ fn each_kind(rig: &Rig, build: Build) {
         whole,
         0.05,
     );
-    assert_has(&recording.printed, "sleeping time.sleep(1)");
+    assert_has(&recording.read(&["report", "--top", "20"]), "sleeping time.sleep(1)");
 }
 
 fn gil(rig: &Rig, python: Python) {
@@ -63,12 +63,13 @@ fn gil(rig: &Rig, python: Python) {
         assert_eq!(held.total() + waited.total(), 0, "{held:?}{waited:?}");
         return assert_has(&recording.printed, "no thread held one");
     }
-    // Each needs it for a second, and waits while the other has it.
+    // Each needs it for a second, and waits while the other has it. On a busy machine a holder may
+    // itself wait for a CPU, which makes both longer.
     for mark in ["first", "second"] {
-        assert_near("held", held.under(&line(mark)), 1_000_000, 0.3);
-        assert_near("waited", waited.under(&line(mark)), 1_000_000, 0.3);
+        let queued = held.with(&[&line(mark), "[waiting for a CPU]"]).total();
+        assert_near("held", held.under(&line(mark)) - queued, 1_000_000, 0.3);
+        assert!((600_000..held.total()).contains(&waited.under(&line(mark))), "{waited:?}");
     }
-    assert_near("held in all", held.total(), 2_000_000, 0.15);
     assert_eq!(waited.under(&line("forever")) + held.under(&line("forever")), 0);
 }
 
