@@ -35,6 +35,7 @@ struct Paced {
     calls: u64,
     /// The time, and its CPU time, when it was first probed.
     start: (u64, u64),
+    scheduling: (u64, u64),
 }
 
 pub struct Pacing {
@@ -52,6 +53,12 @@ pub struct Pacing {
 fn cpu_time(pid: u32) -> u64 {
     let stat = procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
     stat.map_or(0, |stat| (stat.utime + stat.stime) * 1_000_000_000 / procfs::ticks_per_second())
+}
+
+/// How long its first thread has run, and how long it has waited for a CPU.
+fn scheduling(pid: u32) -> (u64, u64) {
+    let times = procfs::process::Process::new(pid as i32).and_then(|process| process.schedstat());
+    times.map_or((0, 0), |times| (times.sum_exec_runtime, times.run_delay))
 }
 
 impl Pacing {
@@ -75,7 +82,16 @@ impl Pacing {
             let due = looked + 100_000_000;
             self.processes.insert(
                 pid,
-                Paced { process, image, governor, looked, due, calls: 0, start: (looked, cpu_time(pid)) },
+                Paced {
+                    process,
+                    image,
+                    governor,
+                    looked,
+                    due,
+                    calls: 0,
+                    start: (looked, cpu_time(pid)),
+                    scheduling: scheduling(pid),
+                },
             );
         }
     }
@@ -112,12 +128,18 @@ impl Pacing {
             _ => (sampled + USUAL_COST * USUAL_COST_CALLS) / (self.calls as f64 + USUAL_COST_CALLS),
         };
         let time = now();
-        let parallelism =
-            (cpu_time(pid).saturating_sub(paced.start.1) as f64 / (time - paced.start.0) as f64).max(1.0);
+        // Where the process has to share a CPU, each moment on it takes longer by the clock.
+        let (ran, waited) = scheduling(pid);
+        let stretch = 1.0
+            + waited.saturating_sub(paced.scheduling.1) as f64
+                / (ran.saturating_sub(paced.scheduling.0) as f64 + 1e8);
+        let parallelism = (stretch * cpu_time(pid).saturating_sub(paced.start.1) as f64
+            / (time - paced.start.0) as f64)
+            .max(1.0);
         let elapsed = (time - std::mem::replace(&mut paced.looked, time)) as f64;
         paced.due = time.saturating_add(paced.governor.step(&Spent {
             elapsed,
-            probes: new_calls as f64 * cost,
+            probes: new_calls as f64 * cost * stretch,
             parallelism,
         }) as u64);
         match paced.governor.phase {
