@@ -25,7 +25,7 @@ impl Builder {
             frequency: 100,
             ..Start::default()
         });
-        writer.write(Allocator { pool: Pool::Heap, name: "malloc".into() });
+        writer.write(Allocator { pool: Pool::Heap, name: "malloc".into(), place: Place::Host });
         Self { writer, time: 0, processes: 0, threads: 0, blocks: 0 }
     }
 

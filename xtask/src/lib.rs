@@ -2,10 +2,12 @@
 
 pub mod bench;
 pub mod example;
+pub mod gpu_check;
 pub mod layouts;
 pub mod lint;
 pub mod probes;
 pub mod setup;
+pub mod stand_in;
 pub mod test;
 
 use anyhow::Result;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Parser;
 use xshell::Shell;
-use xtask::{bench, example, layouts, lint, probes, setup, test};
+use xtask::{bench, example, gpu_check, layouts, lint, probes, setup, test};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -19,6 +19,12 @@ enum Task {
     Lint,
     /// Measure what profiling costs
     Bench(bench::Options),
+    /// On a machine with a GPU, check the figures against PyTorch's own, NVML and a device-side assert
+    GpuCheck {
+        /// A Python that has PyTorch [default: one is installed]
+        #[arg(long)]
+        python: Option<std::path::PathBuf>,
+    },
     /// Rebuild ebpf/probes.o
     Probes,
     /// Regenerate the CPython struct layouts from each version's headers
@@ -35,6 +41,7 @@ fn main() -> Result<()> {
         Task::Test { filter } => test::run(&shell, filter.as_deref()),
         Task::Lint => lint::run(&shell),
         Task::Bench(options) => bench::run(&shell, &options),
+        Task::GpuCheck { python } => gpu_check::run(&shell, python),
         Task::Probes => probes::build(&shell),
         Task::Layouts => layouts::write(&shell),
         Task::Setup => setup::for_tests(&shell),

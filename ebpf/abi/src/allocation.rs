@@ -17,37 +17,17 @@ numbered! {
         New,
         /// Anonymous memory, mapped without an allocator.
         Mmap,
-        CudaMalloc,
-        CudaFree,
-    }
+        }
 }
 
 pub const FUNCTIONS: usize = Function::ALL.len();
 /// Size class `n` holds the sizes that need `n` bits; the last holds all above.
 pub const SIZE_CLASSES: usize = 40;
 
-numbered! {
-    pub enum Pool {
-        Heap,
-        Gpu,
-    }
-}
-
 /// In the `WINDOW_WEIGHTS` map, this means that an allocation stands for itself alone.
 pub const WHOLE_WEIGHT: u64 = 256;
 
-pub const POOLS: usize = Pool::ALL.len();
-
 impl Function {
-    #[inline(always)]
-    pub const fn pool_of(number: u32) -> Pool {
-        if number >= Self::CudaMalloc as u32 { Pool::Gpu } else { Pool::Heap }
-    }
-
-    pub const fn pool(self) -> Pool {
-        Self::pool_of(self as u32)
-    }
-
     pub const fn symbol(self) -> &'static str {
         match self {
             Self::Malloc => "malloc",
@@ -62,8 +42,6 @@ impl Function {
             Self::Free => "free",
             Self::New => "operator new",
             Self::Mmap => "mmap",
-            Self::CudaMalloc => "cudaMalloc",
-            Self::CudaFree => "cudaFree",
         }
     }
 
@@ -76,15 +54,15 @@ impl Function {
     pub const fn arguments(self) -> usize {
         match self {
             Self::Mmap => 0,
-            Self::New | Self::Malloc | Self::Valloc | Self::Pvalloc | Self::Free | Self::CudaFree => 1,
-            Self::Calloc | Self::Realloc | Self::AlignedAlloc | Self::Memalign | Self::CudaMalloc => 2,
+            Self::New | Self::Malloc | Self::Valloc | Self::Pvalloc | Self::Free => 1,
+            Self::Calloc | Self::Realloc | Self::AlignedAlloc | Self::Memalign => 2,
             Self::ReallocArray | Self::PosixMemalign => 3,
         }
     }
 
     /// Whether it can free a block.
     pub const fn releases(self) -> bool {
-        matches!(self, Self::Realloc | Self::ReallocArray | Self::Free | Self::CudaFree)
+        matches!(self, Self::Realloc | Self::ReallocArray | Self::Free)
     }
 
     /// Whether the probes need the function's result.
@@ -99,6 +77,7 @@ shared! {
         pub functions: [FunctionTotals; FUNCTIONS],
         pub heap_sizes: [u64; SIZE_CLASSES],
         pub stacks: u64,
+        pub tensors: u64,
     }
 
     pub struct FunctionTotals {
@@ -111,6 +90,6 @@ shared! {
     pub struct BlockKey {
         pub address: u64,
         pub image: u32,
-        pub pool: u32,
+        pub reserved: u32,
     }
 }

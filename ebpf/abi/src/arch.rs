@@ -34,6 +34,12 @@ impl Registers {
         [&self.di, &self.si, &self.dx]
     }
 
+    /// The other three that a function gets in registers.
+    #[inline(always)]
+    pub fn later_argument_slots(&self) -> [&u64; 3] {
+        [&self.cx, &self.r8, &self.r9]
+    }
+
     #[inline(always)]
     pub fn fourth_system_call_argument(&self) -> u64 {
         self.r10

@@ -27,6 +27,9 @@ numbered! {
         Remap,
         Unmap,
         Discard,
+CudaCall,
+CudaDetail,
+Signal,
     }
 }
 
@@ -51,6 +54,7 @@ shared! {
     /// | `Touch` | the kind of page, size, weight, address |
     /// | `Map`, `Unmap`, `Discard` | address, length |
     /// | `Remap` | the new address and length, then the old |
+    /// | `Signal` | the signal, its code, the address at fault, 1 if no handler takes it |
     pub struct Event {
         pub header: Header,
         pub time: u64,

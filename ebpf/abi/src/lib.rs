@@ -34,8 +34,10 @@ macro_rules! numbered {
 
 pub mod allocation;
 pub mod arch;
+pub mod cuda;
 pub mod event;
 pub mod python;
+pub mod recall;
 pub mod resident;
 pub mod settings;
 pub mod stack;

@@ -4,7 +4,7 @@
 //! The target may be in the middle of changing what is read here, so nothing is believed until it
 //! leads to an object whose type is `PyCode_Type`.
 
-use crate::arch::MUSL_THREAD_VALUES;
+use crate::{arch::MUSL_THREAD_VALUES, recall::mix};
 
 /// Marks an offset that a version does not have.
 pub const ABSENT: u32 = u32::MAX;
@@ -247,7 +247,6 @@ impl CodeFields {
     #[inline(always)]
     pub fn id(&self, layout: &Layout, memory: &impl Memory, code: u64) -> u64 {
         let read = |object, offset| memory.field(object, offset).unwrap_or(0);
-        let mix = |id: u64, value: u64| (id ^ value).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
         let mut id = mix(mix(mix(code, self.name), self.file), self.line_table ^ (self.first_line << 48));
         // The plain name is interned, so its hash is always there. A file name's may not be.
         id = mix(id, read(read(code, layout.code_name), layout.str_length + 8));

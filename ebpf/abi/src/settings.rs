@@ -95,6 +95,8 @@ numbered! {
         LostCalls,
         LostPages,
         LostUnmaps,
+        /// Calls to CUDA, and tensors.
+        LostGpuCalls,
         /// Raised by userspace whenever it puts probes back that it took out.
         Window,
     }

@@ -63,6 +63,7 @@ shared! {
     pub struct Code {
         pub header: Header,
         pub id: u64,
+        pub address: u64,
         pub fields: CodeFields,
     }
 }

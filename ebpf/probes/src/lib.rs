@@ -12,11 +12,14 @@
 mod allocation;
 mod calls;
 mod cpu;
+mod crash;
+mod cuda;
 mod lifecycle;
 mod mapping;
 mod memory;
 mod output;
 mod python;
+mod recall;
 mod resident;
 mod settings;
 mod stack;

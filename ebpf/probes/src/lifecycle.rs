@@ -2,6 +2,7 @@
 
 use crate::{
     allocation::THREADS,
+    cuda::CALLERS,
     memory::kernel,
     output::send_event,
     python::INTERPRETERS,
@@ -57,6 +58,7 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
     // A thread that execs takes over the first thread's id.
     let old_thread = context.arg::<u64>(1) as u32;
     let _ = THREADS.remove(old_thread);
+    let _ = CALLERS.remove(old_thread);
     let _ = WAITS.remove(old_thread);
     let _ = FAULTS.remove(old_thread);
     let _ = RESIDENT.remove(old.image);
@@ -72,6 +74,7 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
 pub fn process_exit(context: RawTracePointContext) -> u32 {
     let Some((who, _)) = known() else { return 0 };
     let _ = THREADS.remove(thread_key());
+    let _ = CALLERS.remove(thread_key());
     let _ = WAITS.remove(thread_key());
     let _ = FAULTS.remove(thread_key());
     let task = Task::current();

@@ -27,3 +27,16 @@ pub fn arguments(registers: &Registers) -> [u64; 3] {
     let [first, second, third] = registers.argument_slots();
     unsafe { [read_volatile(first), read_volatile(second), read_volatile(third)] }
 }
+
+#[inline(always)]
+pub fn later_arguments(registers: &Registers) -> [u64; 3] {
+    let [fourth, fifth, sixth] = registers.later_argument_slots();
+    unsafe { [read_volatile(fourth), read_volatile(fifth), read_volatile(sixth)] }
+}
+
+/// Hides an index's range from the compiler, so that the bounds check that the verifier needs stays,
+/// on the very register that is used.
+#[inline(always)]
+pub fn opaque(index: u64) -> usize {
+    unsafe { (&raw const index).read_volatile() as usize }
+}

@@ -54,7 +54,7 @@ pub fn send<T: 'static>(kind: Kind, stack: u32, fill: impl FnOnce(&mut T) -> boo
         entry.discard(BPF_RB_NO_WAKEUP.into());
         return false;
     }
-    let urgent = matches!(kind, Kind::Fork | Kind::Exec | Kind::Exit);
+    let urgent = matches!(kind, Kind::Fork | Kind::Exec | Kind::Exit | Kind::Signal);
     let crossed = EVENTS.query(BPF_RB_PROD_POS.into()) % WAKE_EVERY < (size_of::<T>() + 8) as u64;
     entry.submit(if urgent || crossed { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into());
     true

@@ -166,7 +166,7 @@ pub extern "C" fn introduce_code(stack: u32, interpreter: *const Interpreter, co
     send_object(stack, fields.file, layout.str_length, 4, layout.str_compact_data);
     send_object(stack, fields.line_table, layout.bytes_size, 1, layout.bytes_data);
     let sent = send(Kind::Code, stack, |record: &mut Code| {
-        record.id = id;
+        (record.id, record.address) = (id, code);
         record.fields = fields;
         true
     });

@@ -60,7 +60,7 @@ proptest! {
     /// Checksums do not stop a file that was made to be wrong.
     #[test]
     fn nonsense_in_whole_chunks_never_panics(
-        records in prop::collection::vec((0u8..45, prop::collection::vec(prop_oneof![8 => 0u8..3, 1 => any::<u8>()], 0..24)), 0..6)
+        records in prop::collection::vec((0u8..62, prop::collection::vec(prop_oneof![8 => 0u8..3, 1 => any::<u8>()], 0..24)), 0..6)
     ) {
         let mut builder = Builder::default();
         let (_, thread) = builder.process(1, "job");
@@ -73,7 +73,8 @@ proptest! {
         let mut terminal = gpuprof_report::Terminal::new(80, false);
         gpuprof_report::leaks::write(&view, &view.leaks(5), &mut terminal);
         gpuprof_report::stats::write(&view, &view.stats(Pool::Heap, 5), &mut terminal);
-        for metric in Metric::all() {
+        gpuprof_report::cuda::write(&view, &view.cuda(5), &mut terminal);
+for metric in Metric::all() {
             gpuprof_report::folded::write(&view, metric, &mut Vec::new()).unwrap();
         }
         prop_assert_eq!(view.total(Metric::Cpu), u64::MAX);

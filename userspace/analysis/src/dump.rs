@@ -1,7 +1,7 @@
 //! Every thread as it was last seen. The JSON of `gpuprof dump` is these structs.
 
 use crate::{Activity, Entry, View, time::describe};
-use gpuprof_recording::{FrameId, FrameKind, Moment, ProcessId, TextId, ThreadId, marker};
+use gpuprof_recording::{FrameId, FrameKind, Moment, ProcessId, StackId, TextId, ThreadId, marker};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -86,12 +86,13 @@ impl View<'_> {
                 Some(Activity::Running(_)) | None => "running",
             },
             holds_gil: seen.is_some_and(|(_, state)| state.holds_gil),
-            frames: seen
-                .into_iter()
-                .flat_map(|(at, _)| self.shown_leaf_first(at.stack))
-                .map(|id| self.frame(id))
-                .collect(),
+            frames: seen.map(|(at, _)| self.frames(at.stack)).unwrap_or_default(),
         }
+    }
+
+    /// Innermost first.
+    pub(crate) fn frames(&self, stack: StackId) -> Vec<Frame> {
+        self.shown_leaf_first(stack).map(|id| self.frame(id)).collect()
     }
 
     fn frame(&self, id: FrameId) -> Frame {
@@ -103,6 +104,7 @@ impl View<'_> {
                 FrameKind::Python => "python",
                 FrameKind::Native | FrameKind::Interpreter | FrameKind::Kernel => "native",
                 FrameKind::Marker => "marker",
+                FrameKind::Gpu => "gpu",
             },
             name: tables[frame.name].into(),
             file: text(frame.file),

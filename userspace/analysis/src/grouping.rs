@@ -53,9 +53,13 @@ enum Key<'a> {
 
 impl View<'_> {
     pub(crate) fn sums(&self, metric: Metric, grouping: Grouping) -> FxHashMap<Group, Sums> {
+        self.sums_of(&self.costs(metric), grouping)
+    }
+
+    pub(crate) fn sums_of(&self, costs: &[Cost], grouping: Grouping) -> FxHashMap<Group, Sums> {
         // With the last stack that added to the total.
         let mut sums: FxHashMap<Key, (Sums, usize)> = FxHashMap::default();
-        for (cost, number) in self.costs(metric).iter().zip(1..) {
+        for (cost, number) in costs.iter().zip(1..) {
             for (depth, key) in self.keys(cost, grouping).into_iter().enumerate() {
                 let (sums, last) = sums.entry(key).or_default();
                 if std::mem::replace(last, number) != number {
@@ -84,6 +88,9 @@ impl View<'_> {
             let path = &tables[if frame.kind == FrameKind::Python { frame.file } else { frame.library }];
             match grouping {
                 _ if frame.kind == FrameKind::Marker => Key::Name(&tables[frame.name]),
+                Grouping::File | Grouping::Library | Grouping::Package if frame.kind == FrameKind::Gpu => {
+                    Key::Name("[CUDA]")
+                }
                 Grouping::File => {
                     Key::Name(&tables[if file == TextId::EMPTY { frame.library } else { file }])
                 }

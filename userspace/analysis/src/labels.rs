@@ -95,7 +95,7 @@ impl View<'_> {
         let name = if short { without_templates(&tables[frame.name]) } else { tables[frame.name].into() };
         let path = if short { self.short_path(&tables[frame.file]) } else { &tables[frame.file] };
         match frame.kind {
-            FrameKind::Marker => name,
+            FrameKind::Marker | FrameKind::Gpu => name,
             FrameKind::Python => format!("{name} ({path}:{})", frame.line),
             _ if self.options.native_lines && frame.line != 0 => format!("{name} ({path}:{})", frame.line),
             _ => format!("{name} ({})", file_name(&tables[frame.library])),
@@ -111,6 +111,7 @@ impl View<'_> {
         match self.profile.tables[id].kind {
             FrameKind::Marker => Category::Other,
             FrameKind::Kernel => Category::Kernel,
+            FrameKind::Gpu => Category::Cuda,
             _ if self.is_own(id) => Category::Own,
             FrameKind::Python => Category::LibraryPython,
             _ if self.is_cuda(id) => Category::Cuda,

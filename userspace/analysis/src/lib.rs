@@ -1,6 +1,7 @@
 //! In: a recording. Out: answers. One streaming pass makes a [`Profile`], whose size follows the
 //! distinct stacks and live blocks, not the events. A [`View`] of it decides which frames show.
 
+pub mod cuda;
 pub mod dump;
 mod gauges;
 mod grouping;

@@ -1,7 +1,7 @@
 //! The books of one pool: what each site allocated, and what it held at the peak, at the end and over time.
 
 use crate::{Cost, Measure};
-use gpuprof_recording::{Allocation, AllocatorId, BlockId, Micros, ProcessId, StackId, ThreadId};
+use gpuprof_recording::{Allocation, AllocatorId, BlockId, Micros, Place, ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
 const SHORT_LIFE: Micros = 1000;
@@ -14,6 +14,8 @@ pub struct Site {
     pub stack: StackId,
     pub allocator: AllocatorId,
     pub process: ProcessId,
+    /// Its index in [`Books::levels`].
+    level: usize,
     pub allocated: u64,
     pub count: f64,
     /// Counts, by the number of bits in the size.
@@ -48,6 +50,15 @@ struct Block {
     birth: Micros,
 }
 
+/// What one process holds in one place.
+pub struct Level {
+    pub process: ProcessId,
+    pub place: Place,
+    pub held: u64,
+    pub peak: u64,
+    pub changed: Micros,
+}
+
 /// A site at one moment.
 pub struct Holding {
     pub site: usize,
@@ -59,6 +70,8 @@ pub struct Holding {
 #[derive(Default)]
 pub struct Books {
     pub sites: Vec<Site>,
+    pub levels: Vec<Level>,
+    level_index: FxHashMap<(ProcessId, Place), usize>,
     site_index: FxHashMap<(ThreadId, StackId, AllocatorId), usize>,
     by_process: FxHashMap<ProcessId, Vec<usize>>,
     blocks: FxHashMap<BlockId, Block>,
@@ -66,6 +79,8 @@ pub struct Books {
     peak: u64,
     peaks: u64,
     pub peak_time: Micros,
+    /// The block whose allocation made the peak.
+    pub peak_block: Option<BlockId>,
     pub snapshots: Vec<(Micros, Vec<Holding>)>,
     thinnings: u32,
     /// Bytes in blocks whose frees could not be seen.
@@ -73,15 +88,20 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn allocate(&mut self, allocation: &Allocation, process: ProcessId) {
+    pub fn allocate(&mut self, allocation: &Allocation, process: ProcessId, place: Place) {
         let Allocation { at, allocator, size, weight, block } = *allocation;
         let index = *self.site_index.entry((at.thread, at.stack, allocator)).or_insert_with(|| {
             self.by_process.entry(process).or_default().push(self.sites.len());
+            let level = *self.level_index.entry((process, place)).or_insert_with(|| {
+                self.levels.push(Level { process, place, held: 0, peak: 0, changed: 0 });
+                self.levels.len() - 1
+            });
             self.sites.push(Site {
                 thread: at.thread,
                 stack: at.stack,
                 allocator,
                 process,
+                level,
                 allocated: 0,
                 count: 0.0,
                 sizes: Vec::new(),
@@ -109,9 +129,10 @@ impl Books {
             .is_none()
         {
             site.births += bytes as f64 * at.time as f64;
-            self.set_held(index, self.sites[index].held.saturating_add(bytes));
+            self.set_held(index, self.sites[index].held.saturating_add(bytes), at.time);
             if self.held > self.peak {
                 (self.peak, self.peaks, self.peak_time) = (self.held, self.peaks + 1, at.time);
+                self.peak_block = Some(block);
             }
         }
     }
@@ -128,7 +149,7 @@ impl Books {
                 (site.short_lived.0 + f64::from(count), site.short_lived.1.saturating_add(bytes));
         }
         let held = site.held.saturating_sub(bytes);
-        self.set_held(index as usize, held);
+        self.set_held(index as usize, held, time);
         true
     }
 
@@ -136,7 +157,7 @@ impl Books {
     pub fn end_process(&mut self, process: ProcessId, stays_live: bool) {
         for index in self.by_process.remove(&process).unwrap_or_default() {
             self.sites[index].left += if stays_live { self.sites[index].held } else { 0 };
-            self.set_held(index, 0);
+            self.set_held(index, 0, Micros::MAX);
         }
         // Only when the map is about to grow, so that many short processes do not make this quadratic.
         if self.blocks.len() > self.blocks.capacity() / 8 * 7 {
@@ -146,12 +167,15 @@ impl Books {
         }
     }
 
-    fn set_held(&mut self, index: usize, bytes: u64) {
+    fn set_held(&mut self, index: usize, bytes: u64, time: Micros) {
         let site = &mut self.sites[index];
         if site.peak_seen != self.peaks {
             (site.at_peak, site.peak_seen) = (site.held, self.peaks);
         }
         self.held = self.held.saturating_sub(site.held).saturating_add(bytes);
+        let level = &mut self.levels[site.level];
+        level.held = level.held.saturating_sub(site.held).saturating_add(bytes);
+        (level.peak, level.changed) = (level.peak.max(level.held), time);
         site.held = bytes;
     }
 

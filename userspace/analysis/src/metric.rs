@@ -12,6 +12,10 @@ pub enum Metric {
     Gil,
     GilHeld,
     Calls,
+    /// Blocked in a CUDA call that waits for a device.
+    GpuWait,
+    GpuLaunches,
+    GpuCopied,
     Memory(Pool, Measure),
     /// Time in gpuprof's own probes, which `Cpu` leaves out.
     Probes,
@@ -53,17 +57,21 @@ impl Metric {
     pub fn all() -> impl Iterator<Item = Self> {
         let memory =
             Pool::ALL.into_iter().flat_map(|pool| Measure::ALL.map(|measure| Self::Memory(pool, measure)));
-        [Self::Cpu, Self::Wall, Self::Gil, Self::GilHeld, Self::Calls]
-            .into_iter()
-            .chain(memory)
-            .chain([Self::Probes])
+        [Self::Cpu, Self::Wall, Self::Gil, Self::GilHeld, Self::Calls].into_iter().chain(memory).chain([
+            Self::GpuWait,
+            Self::GpuLaunches,
+            Self::GpuCopied,
+            Self::Probes,
+        ])
     }
 
     pub fn unit(self) -> Unit {
         match self {
-            Self::Cpu | Self::Wall | Self::Gil | Self::GilHeld | Self::Probes => Unit::Microseconds,
-            Self::Calls | Self::Memory(_, Measure::Count) => Unit::Count,
-            Self::Memory(..) => Unit::Bytes,
+            Self::Cpu | Self::Wall | Self::Gil | Self::GilHeld | Self::GpuWait | Self::Probes => {
+                Unit::Microseconds
+            }
+            Self::Calls | Self::GpuLaunches | Self::Memory(_, Measure::Count) => Unit::Count,
+            Self::GpuCopied | Self::Memory(..) => Unit::Bytes,
         }
     }
 
@@ -73,6 +81,7 @@ impl Metric {
             Self::Wall => Lens::Wall,
             Self::Gil | Self::GilHeld => Lens::Gil,
             Self::Calls => Lens::Calls,
+            Self::GpuWait | Self::GpuLaunches | Self::GpuCopied => Lens::Gpu,
             Self::Memory(pool, _) => pool.lens(),
         }
     }
@@ -83,6 +92,9 @@ impl fmt::Display for Metric {
         match self {
             Self::Memory(pool, measure) => write!(out, "{}-{}", pool.name(), measure.name()),
             Self::GilHeld => out.write_str("gil-held"),
+            Self::GpuWait => out.write_str("gpu-wait"),
+            Self::GpuLaunches => out.write_str("gpu-launches"),
+            Self::GpuCopied => out.write_str("gpu-copied"),
             Self::Probes => out.write_str("probes"),
             _ => out.write_str(self.lens().name()),
         }

@@ -1,6 +1,8 @@
 //! The one pass over a recording.
 
-use crate::{Activity, Measure, Metric, Scope, Unit, gauges::Gauges, memory::Books, time::Times};
+use crate::{
+    Activity, Measure, Metric, Scope, cuda::log::GpuLog, gauges::Gauges, memory::Books, time::Times,
+};
 use gpuprof_recording::*;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, io::Read};
@@ -45,10 +47,13 @@ pub struct Profile {
     pub failures: BTreeMap<(AllocatorId, u32, ThreadId, StackId), (u64, u64)>,
     pub(crate) totals: BTreeMap<ProcessId, Totals>,
     pub(crate) gauges: BTreeMap<ProcessId, Gauges>,
-    /// When the heap lens ceased to see every call of a process that it had covered.
-    pub(crate) heap_lapsed: BTreeMap<ProcessId, Micros>,
+    /// When a lens ceased to see every call of a process that it had covered.
+    pub(crate) lapsed: BTreeMap<(Lens, ProcessId), Micros>,
+    pub(crate) crashes: BTreeMap<ProcessId, Crash>,
+    pub(crate) gpu: GpuLog,
     pub(crate) times: Times,
-    calls: FxHashMap<(ThreadId, StackId), u64>,
+    /// The metrics that are plain sums.
+    tallies: FxHashMap<(Metric, ThreadId, StackId), u64>,
     pub(crate) pools: BTreeMap<Pool, Books>,
     events: FxHashMap<(Lens, StackId), u64>,
 }
@@ -66,7 +71,10 @@ impl Profile {
     fn add(&mut self, record: Record, tables: &Tables) {
         match record {
             Record::Start(start) => self.start = start,
-            Record::Progress(progress) => (self.duration, self.losses) = (progress.time, progress.losses),
+            Record::Progress(progress) => {
+                (self.duration, self.losses) = (progress.time, progress.losses);
+                self.observe(progress.time);
+            }
             Record::End(end) => self.duration = end.time,
             Record::Notice(notice) => self.notices.push(notice.text),
             Record::Coverage(coverage) => self.add_coverage(&coverage, tables),
@@ -74,6 +82,7 @@ impl Profile {
                 self.totals.insert(totals.process, totals);
             }
             Record::ProcessEnd(end) if !self.scope.is_over(end.time) => {
+                self.gpu.end_process(end.process);
                 self.pools
                     .values_mut()
                     .for_each(|books| books.end_process(end.process, end.ending != Ending::Exec));
@@ -94,9 +103,7 @@ impl Profile {
                 if self.scope.has_time(usage.time) && self.scope.has_process(tables, usage.process) =>
             {
                 self.gauges.entry(usage.process).or_default().add(usage);
-                for pool in Pool::ALL {
-                    self.pools.entry(pool).or_default().observe(usage.time);
-                }
+                self.observe(usage.time);
             }
             Record::Limit(limit)
                 if !self.scope.is_over(limit.time) && self.scope.has_process(tables, limit.process) =>
@@ -107,13 +114,19 @@ impl Profile {
                 self.gauges.entry(baseline.process).or_default().baseline = baseline.regions;
             }
             Record::Calls(Calls { at, count }) if self.admits(at, tables) => {
-                let calls = self.calls.entry((at.thread, at.stack)).or_default();
-                *calls = calls.saturating_add(count);
+                self.tally(Metric::Calls, at, count)
+            }
+            Record::Crash(crash) if self.admits(crash.at, tables) => {
+                _ = self.crashes.entry(tables[crash.at.thread].process).or_insert(crash)
             }
             // Every thread's blocks count here, since together they decide when the peak was.
             Record::Allocation(allocation) if self.admits(allocation.at, tables) => {
                 let (pool, thread) = (tables[allocation.allocator].pool, &tables[allocation.at.thread]);
-                self.pools.entry(pool).or_default().allocate(&allocation, thread.process);
+                self.pools.entry(pool).or_default().allocate(
+                    &allocation,
+                    thread.process,
+                    tables[allocation.allocator].place,
+                );
                 *self.events.entry((pool.lens(), allocation.at.stack)).or_default() +=
                     u64::from(self.scope.has_thread(thread));
             }
@@ -127,7 +140,60 @@ impl Profile {
                     self.failures.entry((allocator, code, at.thread, at.stack)).or_default();
                 (*largest, *count) = (size.max(*largest), *count + 1);
             }
+            other => self.add_gpu(other, tables),
+        }
+    }
+
+    fn add_gpu(&mut self, record: Record, tables: &Tables) {
+        let process = |at: Moment| tables[at.thread].process;
+        let has = |process, time| self.scope.has_process(tables, process) && self.scope.has_time(time);
+        match record {
+            // One from before `--from` may still be behind an error.
+            Record::Launch(launch) if self.scope.has_process(tables, process(launch.at)) => {
+                self.tally(Metric::GpuLaunches, launch.at, self.scope.has_time(launch.at.time).into());
+                self.gpu.launch(process(launch.at), &launch);
+            }
+            Record::Transfer(Transfer { at, bytes, route }) if self.admits(at, tables) => {
+                self.tally(Metric::GpuCopied, at, bytes);
+                let sums = self.gpu.copies.entry((route, at.thread, at.stack)).or_default();
+                *sums = (sums.0.saturating_add(bytes), sums.1 + 1);
+            }
+            Record::GpuWait(GpuWait { at, length }) if self.scope.has_process(tables, process(at)) => {
+                self.tally(Metric::GpuWait, at, self.scope.overlap(at.time, length));
+                if self.scope.has_time(at.time) || self.scope.overlap(at.time, length) > 0 {
+                    *self.gpu.wait_counts.entry((at.thread, at.stack)).or_default() += 1;
+                }
+            }
+            Record::Completion(proof) => self.gpu.complete(&proof),
+            Record::GpuError(error) if self.admits(error.at, tables) => {
+                self.gpu.error(process(error.at), error)
+            }
+            Record::TensorCache(cache) if has(cache.process, cache.time) => {
+                _ = self.gpu.caches.insert((cache.process, cache.device), cache)
+            }
+            Record::TensorShortage(shortage) if self.admits(shortage.at, tables) => {
+                self.gpu.shortage(process(shortage.at), shortage, self.pools.get(&Pool::Tensor), tables);
+            }
+            Record::Device(device) => {
+                self.gpu.devices.entry(device.index).or_default().device.clone_from(&device)
+            }
+            Record::DeviceReading(reading) if self.scope.has_time(reading.time) => self.gpu.reading(reading),
+            Record::DeviceUse(used) if has(used.process, used.time) => {
+                self.gpu.device_use(used, self.pools.get(&Pool::Gpu))
+            }
+            Record::Unavailable(unavailable) => self.gpu.unavailable.push(unavailable),
             _ => {}
+        }
+    }
+
+    fn tally(&mut self, metric: Metric, at: Moment, amount: u64) {
+        let sum = self.tallies.entry((metric, at.thread, at.stack)).or_default();
+        *sum = sum.saturating_add(amount);
+    }
+
+    fn observe(&mut self, time: Micros) {
+        for pool in Pool::ALL.into_iter().filter(|_| self.scope.has_time(time)) {
+            self.pools.entry(pool).or_default().observe(time);
         }
     }
 
@@ -142,32 +208,33 @@ impl Profile {
     fn add_coverage(&mut self, coverage: &Coverage, tables: &Tables) {
         if coverage.active && self.scope.has_process(tables, coverage.process) {
             self.covered.entry((coverage.lens, coverage.process)).or_insert(coverage.time);
-        } else if coverage.lens == Lens::Heap
-            && self.covered.contains_key(&(Lens::Heap, coverage.process))
+        } else if self.covered.contains_key(&(coverage.lens, coverage.process))
             && !self.scope.is_over(coverage.time)
         {
-            self.heap_lapsed.entry(coverage.process).or_insert(coverage.time);
+            self.lapsed.entry((coverage.lens, coverage.process)).or_insert(coverage.time);
         }
     }
 
     /// Whether the heap's live blocks in this process can be believed.
     pub(crate) fn sees_every_free(&self, process: ProcessId) -> bool {
-        let is_covered =
-            self.covered.contains_key(&(Lens::Heap, process)) && !self.heap_lapsed.contains_key(&process);
+        let is_covered = self.covered.contains_key(&(Lens::Heap, process))
+            && !self.lapsed.contains_key(&(Lens::Heap, process));
         let untracked = self.pools.get(&Pool::Heap).map_or(0, |books| books.untracked);
         is_covered && untracked == 0 && self.losses.frees == 0 && self.losses.allocations == 0
+    }
+
+    pub(crate) fn first_lapse(&self, lens: Lens) -> Option<Micros> {
+        self.lapsed.iter().filter(|(key, _)| key.0 == lens).map(|(_, &time)| time).min()
     }
 
     /// Why a metric has no figures, though its lens was on.
     pub fn unavailable(&self, metric: Metric) -> Option<String> {
         let first = self
-            .heap_lapsed
-            .values()
-            .min()
-            .filter(|_| matches!(metric, Metric::Memory(Pool::Heap, Measure::Peak | Measure::Live)))?;
+            .first_lapse(metric.lens())
+            .filter(|_| matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live)))?;
         Some(format!(
             "{metric} is not available, since frees went unseen from {:.1}s on: use the rss metrics, or --to, or capture with `--max-overhead off`",
-            (*first / 100_000) as f64 / 10.0
+            (first / 100_000) as f64 / 10.0
         ))
     }
 
@@ -187,11 +254,11 @@ impl Profile {
             Metric::Gil => self.times.costs(|state| state.activity == Activity::Waiting(Reason::Gil)),
             Metric::GilHeld => self.times.costs(|state| state.holds_gil && state.activity != IN_PROBE),
             Metric::Probes => self.times.costs(|state| state.activity == IN_PROBE),
-            Metric::Calls => self
-                .calls
-                .iter()
-                .map(|(&(thread, stack), &value)| Cost { thread, stack, waiting: None, value })
-                .collect(),
+            Metric::Calls | Metric::GpuWait | Metric::GpuLaunches | Metric::GpuCopied => {
+                let own = self.tallies.iter().filter(|(key, _)| key.0 == metric);
+                own.map(|(&(_, thread, stack), &value)| Cost { thread, stack, waiting: None, value })
+                    .collect()
+            }
             _ if self.unavailable(metric).is_some() => Vec::new(),
             Metric::Memory(pool, measure) => {
                 self.pools.get(&pool).into_iter().flat_map(|books| books.costs(measure)).collect()
@@ -206,10 +273,11 @@ impl Profile {
     pub fn is_estimate(&self, metric: Metric) -> bool {
         match metric {
             Metric::Cpu | Metric::Wall | Metric::Gil | Metric::GilHeld | Metric::Probes => true,
-            Metric::Calls => false,
+            Metric::Calls | Metric::GpuWait | Metric::GpuLaunches | Metric::GpuCopied => false,
             Metric::Memory(pool, _) => {
                 pool == Pool::Rss
-                    || (pool == Pool::Heap && (self.start.sample_bytes > 1 || !self.heap_lapsed.is_empty()))
+                    || (pool == Pool::Heap
+                        && (self.start.sample_bytes > 1 || self.first_lapse(Lens::Heap).is_some()))
             }
         }
     }
@@ -246,10 +314,11 @@ impl Profile {
             calls,
             pages,
             unmaps,
+            gpu_calls,
         } = self.losses;
         let (is_cpu, is_memory) = (
-            metric.unit() == Unit::Microseconds,
-            matches!(metric, Metric::Memory(Pool::Heap | Pool::Gpu, _)),
+            matches!(metric.lens(), Lens::Cpu | Lens::Wall | Lens::Gil),
+            matches!(metric, Metric::Memory(Pool::Heap, _)),
         );
         let is_any_held = matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live));
         let is_held = is_any_held && is_memory;
@@ -271,11 +340,12 @@ impl Profile {
             (is_memory, allocations, "allocation records were lost, so figures by line are too low: raise --buffer-size or --sample-bytes"),
             (is_memory, uncounted_calls, "allocator calls were not counted, so totals are too low"),
             (metric.lens() == Lens::Rss, pages, "sampled page faults were lost, so rss figures are too low"),
-            (is_any_held, unmaps, "unmappings were lost, so peak and live figures are too high, and show no leak"),
+            (is_any_held && matches!(metric.lens(), Lens::Rss | Lens::Heap), unmaps, "unmappings were lost, so peak and live figures are too high, and show no leak"),
             (is_held && metric.lens() == Lens::Heap, by_new, "blocks came from an operator new that bypasses malloc, and are left out of the heap's peak and live figures: see rss"),
             (is_held, frees, "frees were lost, so peak and live figures are too high, and show no leak"),
             (is_held, untracked_blocks, "blocks could not be tracked, so peak and live figures are too low"),
-            (true, process_events, "forks, execs or exits were lost, so processes may be missing"),
+            (matches!(metric.lens(), Lens::Gpu | Lens::Tensor), gpu_calls, "CUDA calls or tensors were lost, so counts are too low, and peak and live figures may be wrong either way: raise --buffer-size"),
+(true, process_events, "forks, execs or exits were lost, so processes may be missing"),
         ]
         .into_iter()
         .filter(|&(applies, count, _)| applies && count > 0)

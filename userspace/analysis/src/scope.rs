@@ -29,6 +29,11 @@ impl Scope {
         self.from <= time && !self.is_over(time)
     }
 
+    /// How much of a stretch of time counts.
+    pub(crate) fn overlap(&self, start: Micros, length: Micros) -> Micros {
+        start.saturating_add(length).min(self.to.unwrap_or(Micros::MAX)).saturating_sub(start.max(self.from))
+    }
+
     pub(crate) fn is_over(&self, time: Micros) -> bool {
         self.to.is_some_and(|to| time > to)
     }

@@ -18,6 +18,9 @@ pub struct Stats {
     pub peak: Option<u64>,
     pub sizes: Vec<SizeClass>,
     pub allocators: Vec<AllocatorRow>,
+    pub failed_calls: u64,
+    /// For `gpu` and `tensor`.
+    pub places: Vec<crate::overview::InPlace>,
     pub by_bytes: Vec<Row<Sums>>,
     pub by_count: Vec<Row<Sums>>,
     /// By how many of their blocks were freed within a millisecond.
@@ -111,6 +114,17 @@ impl View<'_> {
                 .then(|| self.total(metric(Measure::Peak))),
             sizes: sizes.iter().zip(0..).map(class).filter(|class| class.count > 0).collect(),
             allocators,
+            failed_calls: profile
+                .failures
+                .iter()
+                .filter(|(key, _)| profile.tables[key.0].pool == pool && self.keeps(key.3))
+                .map(|(_, sums)| sums.1)
+                .sum(),
+            places: if profile.unavailable(metric(Measure::Peak)).is_none() {
+                self.places(pool)
+            } else {
+                Vec::new()
+            },
             by_bytes: self.top(metric(Measure::Allocated), Grouping::OwnLine, rows),
             by_count: self.top(metric(Measure::Count), Grouping::OwnLine, rows),
             short_lived: short_lived

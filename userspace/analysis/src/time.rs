@@ -34,8 +34,7 @@ impl Times {
 
     /// Only the part of it that is within the scope's time counts. Returns whether there is any.
     pub fn add_wait(&mut self, wait: &Wait, scope: &Scope) -> bool {
-        let end = wait.at.time.saturating_add(wait.length).min(scope.to.unwrap_or(Micros::MAX));
-        let length = end.saturating_sub(wait.at.time.max(scope.from));
+        let length = scope.overlap(wait.at.time, wait.length);
         if length > 0 {
             let state = State { activity: Activity::Waiting(wait.reason), holds_gil: wait.holds_gil };
             self.add(wait.at, state, length.saturating_mul(wait.weight));

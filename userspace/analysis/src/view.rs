@@ -117,6 +117,11 @@ impl<'a> View<'a> {
         content.lines().nth((line as usize).checked_sub(1)?).map(|text| text.trim().to_owned())
     }
 
+    /// Of the part of the capture that counts.
+    pub fn duration(&self) -> u64 {
+        self.profile.scope.overlap(0, self.profile.duration)
+    }
+
     pub fn is_own(&self, frame: FrameId) -> bool {
         self.traits[frame.index()].own
     }

@@ -6,9 +6,9 @@ use crate::{
     probes::Probes,
     process::{Home, Mapped, Module, Modules, identify, live_thread},
     target::Kind,
-    uprobes::{allocators, safety},
+    uprobes::{allocators, cuda, safety},
 };
-use gpuprof_abi::{allocation::Pool, settings::ROOT_PID_NAMESPACE};
+use gpuprof_abi::settings::ROOT_PID_NAMESPACE;
 use gpuprof_recording::Lens;
 use std::{fs, path::Path, sync::Arc};
 
@@ -69,6 +69,7 @@ fn try_probes() -> Result<(), Error> {
     let options = Options { lenses: Lens::ALL.into(), buffer_bytes: Some(1 << 16), ..Options::snapshot() };
     let mut probes = Probes::load(&options)?;
     probes.follow_processes()?;
+    crate::lens::crash::start(&mut probes)?;
     crate::lens::cpu::start(&mut probes, &kernel::cpus()?[..1], 1)?;
     crate::lens::wait::Waits::start(&mut probes)?;
     crate::lens::regions::start(&mut probes, &options)?;
@@ -179,7 +180,7 @@ fn allocator(pid: u32, modules: &[Arc<Module>]) -> Check {
     if let Some(hazard) = safety::hazard(&Kernel::running(), pid, modules) {
         return check("allocator", Verdict::Note, hazard);
     }
-    match names(modules, |module| !allocators::find(module, Pool::Heap).is_empty()) {
+    match names(modules, |module| !allocators::find(module).is_empty()) {
         Some(names) => check("allocator", Verdict::Ok, names),
         None => check(
             "allocator",
@@ -190,8 +191,14 @@ fn allocator(pid: u32, modules: &[Arc<Module>]) -> Check {
 }
 
 fn cuda(modules: &[Arc<Module>]) -> Check {
-    let runtimes = names(modules, |module| !allocators::find(module, Pool::Gpu).is_empty());
-    let driver = names(modules, |module| module.elf.exported("cuInit").is_some());
-    let [runtimes, driver] = [runtimes, driver].map(|names| names.unwrap_or("none loaded".into()));
-    check("CUDA", Verdict::Ok, format!("runtime: {runtimes}; driver: {driver}"))
+    let having = |lens, is_driver| {
+        let is_wanted = |module: &Module| {
+            module.elf.exported("cuInit").is_some() == is_driver
+                && cuda::find(module).iter().any(|entry| entry.0.lens() == lens)
+        };
+        names(modules, is_wanted).unwrap_or("none loaded".into())
+    };
+    let [runtimes, driver, tensors] =
+        [having(Lens::Gpu, false), having(Lens::Gpu, true), having(Lens::Tensor, false)];
+    check("CUDA", Verdict::Ok, format!("runtime: {runtimes}; driver: {driver}; PyTorch: {tensors}"))
 }

@@ -36,7 +36,7 @@ pub struct Options {
     pub frequency: u32,
     pub sample_bytes: u64,
     pub duration: Option<Duration>,
-    /// How much slower the heap lens may make a process, as a fraction.
+    /// How much slower the heap or the tensor lens may make a process, as a fraction.
     pub max_overhead: Option<f64>,
     pub follow_children: bool,
     pub embed_source: bool,

@@ -3,7 +3,7 @@
 use crate::{
     Error, Options, OutputFile, Target,
     kernel::{self, Kernel},
-    lens::{cpu, regions, wait::Waits},
+    lens::{cpu, crash, regions, wait::Waits},
     now,
     probes::{Logger, Probes},
     process::MappingFeed,
@@ -99,6 +99,7 @@ impl Capture {
         let feed = MappingFeed::open(&self.cpus)?;
         let mappings = feed.readiness.try_clone().map_err(Error::system("share a descriptor"))?;
         self.probes.follow_processes()?;
+        crash::start(&mut self.probes)?;
         if self.options.has(Lens::Cpu) {
             cpu::start(&mut self.probes, &self.cpus, self.options.frequency)?;
         }

@@ -34,7 +34,7 @@ pub struct Capturing {
     /// Stop after this long, such as 30s or 5m
     #[arg(short, long, value_parser = values::positive_duration)]
     duration: Option<Duration>,
-    /// What to record: any of cpu, wall, gil, calls, rss, heap and gpu
+    /// What to record: any of cpu, wall, gil, calls, rss, heap, tensor and gpu, which includes tensor
     #[arg(short, long, value_delimiter = ',', default_value = "cpu,rss,heap,gpu")]
     lenses: Vec<Lens>,
     /// Samples a second, for each busy thread
@@ -43,7 +43,7 @@ pub struct Capturing {
     /// Take one heap stack per this many bytes allocated; 0 takes them all
     #[arg(long, value_name = "SIZE", default_value = "32KiB", value_parser = values::sample_bytes)]
     sample_bytes: u64,
-    /// How much the heap lens may slow a process before it is cut back, or `off` [default: 10% for attach; off for run, and with --sample-bytes 0]
+    /// How much the heap or the tensor lens may slow a process before it is cut back, or `off` [default: 10% for attach; off for run, and with --sample-bytes 0]
     #[arg(long, value_name = "PERCENT", value_parser = values::overhead)]
     max_overhead: Option<f64>,
     /// The kernel's buffer for events; raise it if any are lost [default: 16MiB, or 128MiB with --sample-bytes 0]
@@ -108,6 +108,9 @@ impl Capturing {
         // Both come from the same probes, and need the time on the CPU as well.
         if lenses.contains(&Lens::Wall) || lenses.contains(&Lens::Gil) {
             lenses.extend([Lens::Cpu, Lens::Wall, Lens::Gil]);
+        }
+        if lenses.contains(&Lens::Gpu) {
+            lenses.push(Lens::Tensor);
         }
         if lenses.contains(&Lens::Calls) && !self.quiet {
             console::warn(

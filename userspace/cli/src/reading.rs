@@ -19,7 +19,7 @@ use std::{
 pub struct Reading {
     /// A recording from `attach` or `run`; - for stdin
     recording: PathBuf,
-    /// cpu (the default, where one is needed), wall, gil, gil-held, calls, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is rss, heap or gpu
+    /// cpu (the default, where one is needed), wall, gil, gil-held, calls, gpu-wait, gpu-launches, gpu-copied, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is rss, heap, gpu or tensor
     #[arg(short, long)]
     pub metric: Option<Metric>,
     #[command(flatten)]

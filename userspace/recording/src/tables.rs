@@ -98,12 +98,21 @@ impl Tables {
             | Record::Usage(Usage { process: id, .. })
             | Record::Limit(Limit { process: id, .. })
             | Record::Baseline(Baseline { process: id, .. })
+            | Record::Completion(Completion { process: id, .. })
+            | Record::TensorCache(TensorCache { process: id, .. })
+            | Record::DeviceUse(DeviceUse { process: id, .. })
             | Record::Mapping(Mapping { process: id, .. })
             | Record::Thread(Thread { process: id, .. })
             | Record::ProcessEnd(ProcessEnd { process: id, .. }) => process(id),
-            Record::Sample(Sample { at, .. })
-            | Record::Wait(Wait { at, .. })
-            | Record::Calls(Calls { at, .. }) => moment(at),
+            Record::Sample(_)
+            | Record::Wait(_)
+            | Record::Calls(_)
+            | Record::Crash(_)
+            | Record::Launch(_)
+            | Record::Transfer(_)
+            | Record::GpuWait(_)
+            | Record::GpuError(_)
+            | Record::TensorShortage(_) => record.moment().as_ref().is_some_and(moment),
             Record::Allocation(Allocation { at, allocator: id, .. })
             | Record::FailedAllocation(FailedAllocation { at, allocator: id, .. }) => {
                 moment(at) && allocator(id)
@@ -118,6 +127,9 @@ impl Tables {
             | Record::End(_)
             | Record::Text(_)
             | Record::Allocator(_)
+            | Record::Device(_)
+            | Record::DeviceReading(_)
+            | Record::Unavailable(_)
             | Record::Free(_) => true,
         }
     }

@@ -70,7 +70,12 @@ impl<W: Write> Writer<W> {
 
     /// `frames` run from the root to the leaf.
     pub fn stack(&mut self, frames: impl IntoIterator<Item = FrameId>) -> StackId {
-        frames.into_iter().fold(StackId::EMPTY, |parent, frame| {
+        self.stack_under(StackId::EMPTY, frames)
+    }
+
+    /// `base` with more frames at its leaf.
+    pub fn stack_under(&mut self, base: StackId, frames: impl IntoIterator<Item = FrameId>) -> StackId {
+        frames.into_iter().fold(base, |parent, frame| {
             let next = StackId(self.stack_count + 1);
             let id = *self.stacks.entry(Stack { parent, frame }).or_insert(next);
             if id == next {

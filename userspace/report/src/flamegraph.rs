@@ -94,6 +94,7 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
     options.count_name = match metric.unit() {
         Unit::Microseconds => "microseconds",
         Unit::Bytes => "bytes",
+        Unit::Count if metric == Metric::GpuLaunches => "launches",
         Unit::Count => "calls",
     }
     .into();

@@ -3,12 +3,14 @@
 use crate::{
     Terminal,
     overview::describe,
-    units::{bytes, counted, time},
+    units::{bytes, counted, sparkline, time},
 };
 use gpuprof_analysis::{
     View, file_name,
-    leaks::{Growth, Leaks, Point, Verdict},
+    leaks::{Growth, Leaks, Point, PoolGrowth, Site, Verdict},
+    overview::Row,
 };
+use gpuprof_recording::Pool;
 
 /// The verdict's name, and what usually helps.
 fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'static str) {
@@ -52,22 +54,16 @@ fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'static str) {
 }
 
 /// From its lowest value to its highest.
-fn sparkline(values: &[u64]) -> String {
+fn shape(values: &[u64]) -> String {
     let (low, high) = (values.iter().min().copied().unwrap_or(0), values.iter().max().copied().unwrap_or(0));
     // A wobble of a few pages must not look like a climb.
-    let range = (high - low).max(2 << 20) as f64;
-    values
-        .iter()
-        .map(|value| {
-            ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(((value - low) as f64 / range) * 7.0).round() as usize]
-        })
-        .collect()
+    sparkline(values, low, high.max(low.saturating_add(2 << 20)), 48)
 }
 
 fn timelines<'a>(series: impl IntoIterator<Item = (&'a str, Vec<u64>)>, out: &mut Terminal) {
     let rows = series.into_iter().filter(|(_, values)| values.iter().any(|&value| value > 0));
     let row = |(name, values): (&str, Vec<u64>)| {
-        vec![bytes(values[0]), bytes(values[values.len() - 1]), name.into(), sparkline(&values)]
+        vec![bytes(values[0]), bytes(values[values.len() - 1]), name.into(), shape(&values)]
     };
     out.table(&["first", "last", "memory", ""], 2, rows.map(row));
 }
@@ -116,6 +112,73 @@ fn evidence(growth: &Growth) -> String {
     }
 }
 
+fn lines(view: &View, pool: Pool, sites: &[Row<Site>], out: &mut Terminal) {
+    let about = if matches!(pool, Pool::Rss | Pool::Heap) { "~" } else { "" };
+    let rows = sites.iter().map(|row| {
+        let site = &row.figures;
+        let rate = if site.bytes_per_second > 0 {
+            format!("{about}{}/s", bytes(site.bytes_per_second))
+        } else {
+            "-".into()
+        };
+        let figures = [
+            rate,
+            format!("{about}{}", bytes(site.held)),
+            time(site.mean_age_us),
+            format!("{:.0}%", 100.0 * site.share_freed),
+        ];
+        let caller = site.called_from.as_ref().map(|line| format!(" from {line}")).unwrap_or_default();
+        let words = [
+            describe(view, &row.group) + &caller,
+            site.through.clone().unwrap_or_default(),
+            row.source.clone().unwrap_or_default(),
+        ];
+        figures.into_iter().chain(words).collect()
+    });
+    out.table(
+        &["growth", &format!("{} held", pool.name()), "mean age", "freed", "own line", "through", ""],
+        4,
+        rows,
+    );
+}
+
+fn pool(view: &View, growth: &PoolGrowth, out: &mut Terminal) {
+    let (what, side) = (
+        if growth.pool == Pool::Tensor { "Tensors" } else { "CUDA allocations" },
+        if growth.on_device { "device" } else { "host" },
+    );
+    let what = format!(
+        "{what} on the {side}{}",
+        if growth.place == side { String::new() } else { format!(" ({})", growth.place) }
+    );
+    let (rate, since) = (bytes(growth.bytes_per_second), time(growth.since_us));
+    let (name, remedy) = wording(growth.verdict, growth.pool == Pool::Tensor);
+    out.heading(&growth.label, &format!("{name}, on the {side}"));
+    out.paragraph(&match growth.verdict {
+        Verdict::Leak => format!("{what} grow by {rate}/s, since {since}."),
+        Verdict::Fragmentation => {
+            format!("{what} grow by {rate}/s, since {since}; the tensors in them do not.")
+        }
+        Verdict::WarmUp => {
+            format!("{what} grew by {} from {since} on, and then stopped.", bytes(growth.growth))
+        }
+        _ => format!("{what} were seen for {}.", time(growth.observed_us)),
+    });
+    if let Some(left) = growth.seconds_left {
+        out.paragraph(&format!(
+            "At this rate the device is full in {}.",
+            time(left.saturating_mul(1_000_000))
+        ));
+    }
+    timelines([(growth.pool.name(), growth.timeline.iter().map(|point| point.1).collect())], out);
+    lines(view, growth.pool, &growth.sites, out);
+    match growth.verdict {
+        Verdict::Fragmentation => out.paragraph("PyTorch's cache cannot reuse its blocks. Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or fewer distinct shapes."),
+        _ if remedy.is_empty() => {}
+        _ => out.paragraph(remedy),
+    }
+}
+
 fn process(view: &View, growth: &Growth, out: &mut Terminal) {
     let (name, remedy) = wording(growth.verdict, growth.is_python);
     out.heading(
@@ -146,32 +209,7 @@ fn process(view: &View, growth: &Growth, out: &mut Terminal) {
         ],
         out,
     );
-    let rows = growth.sites.iter().map(|row| {
-        let site = &row.figures;
-        let rate = if site.bytes_per_second > 0 {
-            format!("~{}/s", bytes(site.bytes_per_second))
-        } else {
-            "-".into()
-        };
-        let figures = [
-            rate,
-            format!("~{}", bytes(site.held)),
-            time(site.mean_age_us),
-            format!("{:.0}%", 100.0 * site.share_freed),
-        ];
-        let caller = site.called_from.as_ref().map(|line| format!(" from {line}")).unwrap_or_default();
-        let words = [
-            describe(view, &row.group) + &caller,
-            site.through.clone().unwrap_or_default(),
-            row.source.clone().unwrap_or_default(),
-        ];
-        figures.into_iter().chain(words).collect()
-    });
-    out.table(
-        &["growth", &format!("{} held", growth.pool.name()), "mean age", "freed", "own line", "through", ""],
-        4,
-        rows,
-    );
+    lines(view, growth.pool, &growth.sites, out);
     if !growth.before.is_empty() {
         let largest: Vec<_> = growth
             .before
@@ -198,9 +236,25 @@ pub fn write(view: &View, leaks: &Leaks, out: &mut Terminal) {
         (shown, quiet) = (vec![*first], rest);
     }
     shown.iter().for_each(|growth| process(view, growth, out));
+    let (growing, still): (Vec<_>, Vec<_>) = leaks.pools.iter().partition(|it| {
+        leaks.processes.is_empty() || !matches!(it.verdict, Verdict::NoGrowth | Verdict::TooShort)
+    });
+    growing.iter().for_each(|growth| pool(view, growth, out));
+    if !still.is_empty() {
+        out.heading("Tensors and CUDA", "");
+        let rows = still.iter().map(|it| {
+            vec![
+                wording(it.verdict, false).0.into(),
+                it.pool.name().into(),
+                it.place.clone(),
+                it.label.clone(),
+            ]
+        });
+        out.table(&["verdict", "pool", "where", "process"], 0, rows);
+    }
     match leaks.processes.len() {
-        0 => out.heading("Nothing", "no process's memory was read in this time"),
-        1 => {}
+        0 if leaks.pools.is_empty() => out.heading("Nothing", "no process's memory was read in this time"),
+        0 | 1 => {}
         all => {
             let count = |verdict| quiet.iter().filter(|growth| growth.verdict == verdict).count();
             let others =

@@ -19,6 +19,13 @@ pub fn write(view: &View, stats: &Stats, out: &mut Terminal) {
         counted(stats.allocations, "allocation")
     );
     out.heading(stats.pool.name(), &totals);
+    crate::overview::memory::places(&stats.places, out);
+    if stats.failed_calls > 0 {
+        out.paragraph(&format!(
+            "{} failed; `gpuprof report` lists them",
+            counted(stats.failed_calls, "more call")
+        ));
+    }
 
     out.heading("Sizes", "");
     let most = stats.sizes.iter().map(|class| class.count).max().unwrap_or(1);

@@ -31,7 +31,7 @@ pub fn count(count: u64) -> String {
 pub fn counted(number: u64, noun: &str) -> String {
     let ending = match number {
         1 => "",
-        _ if noun.ends_with('s') => "es",
+        _ if noun.ends_with('s') || noun.ends_with("ch") => "es",
         _ => "s",
     };
     format!("{} {noun}{ending}", count(number))
@@ -46,6 +46,17 @@ pub fn percent(part: u64, whole: u64) -> String {
         share if part < whole => format!("{:.1}%", share.min(99.9)),
         share => format!("{share:.1}%"),
     }
+}
+
+/// At most `width` bars, each the highest of its stretch, on a scale from `low` to `high`.
+pub fn sparkline(values: &[u64], low: u64, high: u64, width: usize) -> String {
+    let bar = |stretch: &[u64]| {
+        let share = stretch.iter().max().map_or(0, |most| most.saturating_sub(low)) as f64
+            / high.saturating_sub(low).max(1) as f64;
+        ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(share.min(1.0) * 7.0).round() as usize]
+    };
+    let bars = values.len().min(width);
+    (0..bars).map(|at| bar(&values[at * values.len() / bars..(at + 1) * values.len() / bars])).collect()
 }
 
 pub fn amount(value: u64, unit: Unit) -> String {

@@ -22,6 +22,19 @@ pub fn demangle(symbol: &str) -> String {
     name
 }
 
+/// The CUDA kernel that a host function stands for. Unless `is_stub` says so, its name must show that it does.
+pub fn kernel_name(function: &str, is_stub: bool) -> Option<String> {
+    let name = demangle(function);
+    let marked = ["__wrapper__device_stub_", "__device_stub__"].iter().find_map(|mark| name.split_once(mark));
+    match marked {
+        // nvcc puts the kernel's mangled name after the mark, and clang its plain one.
+        Some((scope, kernel)) => cpp(&format!("_{kernel}")).or(Some(format!("{scope}{kernel}"))),
+        None => {
+            Some(name).filter(|name| is_stub && !name.is_empty() && !name.starts_with("__cudaLaunchKernel"))
+        }
+    }
+}
+
 /// Rust's older scheme looks like C++ but for the hash at its end.
 fn is_rust(symbol: &str) -> bool {
     symbol.starts_with("_R")
@@ -57,7 +70,7 @@ impl std::fmt::Write for Bounded {
 
 #[cfg(test)]
 mod tests {
-    use super::demangle;
+    use super::{demangle, kernel_name};
 
     #[test]
     fn names_read_as_written() {
@@ -75,6 +88,14 @@ mod tests {
         ] {
             assert_eq!(demangle(symbol), name);
         }
+    }
+
+    #[test]
+    fn a_stub_gives_its_kernels_name() {
+        let named = |symbol, is_stub| kernel_name(symbol, is_stub).unwrap_or_default();
+        assert_eq!(named("_Z25__device_stub__Z5scalePfiPfi", false), "scale");
+        assert_eq!(named("_ZN2nn20__device_stub__scaleEPf", false), "nn::scale");
+        assert_eq!([named("_Z5scalePf", true), named("main", false)], ["scale", ""]);
     }
 
     #[test]

@@ -16,6 +16,7 @@ use blazesym::{
     },
 };
 use demangle::demangle;
+pub use demangle::kernel_name;
 use gpuprof_elf::Elf;
 use std::{
     fs::File,

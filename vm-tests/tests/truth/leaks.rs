@@ -1,6 +1,6 @@
 //! The corpus: programs that grow for a known reason, attached to with default flags.
 
-use crate::python::script;
+use crate::{gpu::label, python::script};
 use gpuprof_vm_tests::*;
 use serde_json::Value;
 
@@ -37,10 +37,6 @@ pub fn add(suite: &mut Suite) {
 
 fn leaks(recording: &Recording) -> Value {
     serde_json::from_str(&recording.read(&["leaks", "--json"])).unwrap()
-}
-
-fn label(site: &Value) -> String {
-    format!("{}:{})", site["file"].as_str().unwrap_or_default().rsplit('/').next().unwrap(), site["line"])
 }
 
 fn case(rig: &Rig, name: &str, verdict: &str, by_line: bool) {

@@ -3,9 +3,11 @@
 mod bad_input;
 mod containers;
 mod cpu;
+mod crashes;
 mod doctor;
 mod dump;
 mod gpu;
+mod gpu_jobs;
 mod heap;
 mod kernels;
 mod launching;
@@ -17,6 +19,7 @@ mod python;
 mod pytorch;
 mod resident;
 mod safety;
+mod tensors;
 mod trees;
 mod waiting;
 
@@ -28,6 +31,9 @@ fn main() -> std::process::ExitCode {
     doctor::add(&mut suite);
     dump::add(&mut suite);
     gpu::add(&mut suite);
+    crashes::add(&mut suite);
+    gpu_jobs::add(&mut suite);
+    tensors::add(&mut suite);
     heap::add(&mut suite);
     kernels::add(&mut suite);
     launching::add(&mut suite);

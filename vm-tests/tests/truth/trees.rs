@@ -40,7 +40,7 @@ fn follows_dlopen_and_dlclose(rig: &Rig) {
     for name in ["first", "other"] {
         rig.compile("plugins.c", &format!("lib{name}.so"), &["-shared", "-fPIC", &format!("-DNAME={name}")]);
     }
-    rig.compile("cudart.c", "libcudart.so", &["-shared", "-fPIC", "-I", &crate::gpu::cuda("include")]);
+    crate::gpu::build_stand_ins(rig);
     let recording = rig.attach(&[], &[rig.compile("plugins.c", "plugins", &["-ldl"])]);
     let addresses: std::collections::BTreeSet<_> = recording.target_output.lines().skip(1).collect();
     assert_eq!(addresses.len(), 1, "the test needs both at one address");

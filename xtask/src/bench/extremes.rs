@@ -4,7 +4,7 @@
 use super::{
     Tools,
     processes::{Attached, Workload},
-    quartiles,
+    quartiles, verdict,
 };
 use crate::repository;
 use anyhow::{Result, ensure};
@@ -35,7 +35,7 @@ pub fn measure(tools: &Tools) -> Result<()> {
     }
     let slowdown = quartiles(alone)[1] / quartiles(probed)[1];
     let (_, memory) = run(&["10000000"], Some(&["--max-overhead", "off"]))?;
-    let verdict = |is_met| if is_met { "met" } else { "MISSED" };
+
     println!(
         "\nmalloc and free alone, after the first second: {slowdown:.3}x; 1.10x: {}",
         verdict(slowdown <= 1.1)

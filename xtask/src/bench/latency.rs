@@ -3,7 +3,7 @@
 use super::{
     Tools,
     processes::{Attached, Workload},
-    quartiles,
+    quartiles, verdict,
 };
 use anyhow::{Context, Result};
 use std::time::{Duration, Instant, SystemTime};
@@ -36,10 +36,7 @@ pub fn measure(tools: &Tools) -> Result<()> {
     println!("\n{:<27} {:>8}  {:<13} target", "attached to train for 10s", "median", "worst");
     for ((name, most), values) in rows {
         let (worst, [_, median, _]) = (values.iter().copied().fold(0.0, f64::max), quartiles(values));
-        println!(
-            "{name:<27} {median:>8.0}  {worst:<13.0} {most}: {}",
-            if median <= most { "met" } else { "MISSED" }
-        );
+        println!("{name:<27} {median:>8.0}  {worst:<13.0} {most}: {}", verdict(median <= most));
     }
     Ok(())
 }

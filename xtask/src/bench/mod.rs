@@ -2,6 +2,7 @@
 
 mod extremes;
 mod latency;
+mod launches;
 mod processes;
 mod slowdown;
 
@@ -12,6 +13,9 @@ use xshell::Shell;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Only these measurements
+    #[arg(value_enum, default_values = ["slowdown", "latency", "extremes", "launches"])]
+    parts: Vec<Part>,
     /// How many times each setting is run
     #[arg(long, default_value_t = 21)]
     rounds: usize,
@@ -24,6 +28,14 @@ pub struct Options {
     /// Measure this binary instead of building one
     #[arg(long)]
     gpuprof: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    Slowdown,
+    Latency,
+    Extremes,
+    Launches,
 }
 
 pub struct Tools {
@@ -41,12 +53,16 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         return Ok(if options.gpuprof.is_none() { again.arg("--gpuprof").arg(gpuprof) } else { again }.run()?);
     }
     let tools = Tools { gpuprof, python, scratch: tempfile::tempdir()? };
-    slowdown::measure(&tools, options)?;
-    if options.workloads.iter().any(|name| name == "train") {
-        latency::measure(&tools)?;
-        extremes::measure(&tools)?;
-    }
-    Ok(())
+    options.parts.iter().try_for_each(|part| match part {
+        Part::Slowdown => slowdown::measure(&tools, options),
+        Part::Latency => latency::measure(&tools),
+        Part::Extremes => extremes::measure(&tools),
+        Part::Launches => launches::measure(&tools),
+    })
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
 }
 
 /// The lower quartile, the median and the upper quartile.

@@ -54,7 +54,11 @@ impl Workload {
 
     /// The seconds that it reports.
     pub fn run(&mut self) -> Result<f64> {
-        self.request(1)?;
+        self.ask("")
+    }
+
+    pub fn ask(&mut self, line: &str) -> Result<f64> {
+        writeln!(self.child.stdin.as_mut().context("a pipe")?, "{line}")?;
         Ok(self.line()?.strip_prefix("seconds ").context("the workload failed")?.parse()?)
     }
 }

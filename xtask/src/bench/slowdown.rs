@@ -3,7 +3,7 @@
 use super::{
     Options, Tools,
     processes::{Attached, Workload},
-    quartiles,
+    quartiles, verdict,
 };
 use anyhow::Result;
 
@@ -44,8 +44,7 @@ pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
         }
         for (lenses, ratios) in settings.iter().zip(ratios) {
             let [low, median, high] = quartiles(ratios);
-            let verdict = target(name, lenses)
-                .map(|most| format!("{most:.2}x: {}", if median <= most { "met" } else { "MISSED" }));
+            let verdict = target(name, lenses).map(|most| format!("{most:.2}x: {}", verdict(median <= most)));
             println!(
                 "{name:<12} {lenses:<14} {median:>7.3}x  {low:.3}-{high:.3}   {}",
                 verdict.unwrap_or_default()

@@ -64,11 +64,18 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
     for build in pythons::BUILDS.iter().chain(&pythons::UNKNOWN) {
         build.install(shell)?;
     }
-    conda(
-        shell,
-        "cuda",
-        &["cuda-cudart 13.*", "cuda-cudart-dev_linux-64 13.*", "cuda-crt-dev_linux-64 13.*"],
-    )?;
+    let cuda = [
+        "cuda-cudart",
+        "cuda-cudart-static",
+        "cuda-cudart-dev_linux-64",
+        "cuda-crt-dev_linux-64",
+        "cuda-nvml-dev",
+        "cuda-compat",
+    ]
+    .map(|name| format!("{name} 13.*"));
+    conda(shell, "cuda", &cuda.each_ref().map(String::as_str))?;
+    let python = pythons::Build::named("3.12").executable();
+    virtualenv(shell, "older-cuda", &python, &["nvidia-cuda-runtime-cu11", "nvidia-cuda-runtime-cu12"])?;
     kernels::install(shell)?;
     workloads(shell)?;
     // Before and after the interpreter began to run many frames in one eval loop.

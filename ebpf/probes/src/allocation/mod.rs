@@ -1,9 +1,9 @@
-//! The `heap` and `gpu` lenses: one program at the entry of every allocator function and one at its
+//! The `heap` lens: one program at the entry of every allocator function and one at its
 //! return. The attach cookie says which function it is.
 
 mod blocks;
 mod sampler;
-mod totals;
+pub mod totals;
 
 use crate::{
     memory::{User, arguments},
@@ -21,7 +21,7 @@ use aya_ebpf::{
 };
 use core::ffi::c_void;
 use gpuprof_abi::{
-    allocation::{BlockKey, Function, POOLS, Pool, WHOLE_WEIGHT},
+    allocation::{BlockKey, Function, WHOLE_WEIGHT},
     arch::Registers,
     event::{Kind, Who},
     python::Memory,
@@ -41,8 +41,7 @@ static WINDOW_WEIGHTS: HashMap<u32, u64> = HashMap::with_max_entries(MAX_PROCESS
 pub struct Thread {
     who: Who,
     sampler: Sampler,
-    /// One for each pool, since `cudaMalloc` calls `malloc`.
-    calls: [Call; POOLS],
+    call: Call,
 }
 
 /// A call that has not returned yet.
@@ -87,8 +86,6 @@ const ALIGNED_ALLOC: u32 = Function::AlignedAlloc as u32;
 const MEMALIGN: u32 = Function::Memalign as u32;
 const FREE: u32 = Function::Free as u32;
 const NEW: u32 = Function::New as u32;
-const CUDA_MALLOC: u32 = Function::CudaMalloc as u32;
-const CUDA_FREE: u32 = Function::CudaFree as u32;
 
 impl Thread {
     #[inline(always)]
@@ -99,18 +96,12 @@ impl Thread {
     #[inline(always)]
     fn current() -> Option<&'static mut Self> {
         Self::existing().or_else(|| {
-            let thread = Self { who: profiled()?, sampler: Sampler::new(), calls: [Call::NONE; POOLS] };
+            let thread = Self { who: profiled()?, sampler: Sampler::new(), call: Call::NONE };
             if THREADS.insert(thread_key(), &thread, 0).is_err() {
                 count(Counter::UncountedCalls);
             }
             Self::existing()
         })
-    }
-
-    #[inline(always)]
-    fn call(&mut self, pool: Pool) -> &mut Call {
-        let [heap, gpu] = &mut self.calls;
-        if pool == Pool::Heap { heap } else { gpu }
     }
 }
 
@@ -132,13 +123,13 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
         return 0;
     }
     let Some(thread) = Thread::current() else { return 0 };
-    let pool = Function::pool_of(function);
-    let key = BlockKey { address: first, image: thread.who.image, pool: pool as u32 };
+
+    let key = BlockKey { address: first, image: thread.who.image, reserved: 0 };
     if function == FREE {
         blocks::send_free(blocks::take(&key));
         return 0;
     }
-    let call = thread.call(pool);
+    let call = &mut thread.call;
     if call.encloses(registers.sp) {
         return 0;
     }
@@ -153,13 +144,12 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
     let size = match function {
         CALLOC => product(first, second),
         REALLOC_ARRAY => product(second, third),
-        REALLOC | ALIGNED_ALLOC | MEMALIGN | CUDA_MALLOC => second,
+        REALLOC | ALIGNED_ALLOC | MEMALIGN => second,
         POSIX_MEMALIGN => third,
         _ => first,
     };
     // The old block leaves the map now. By the return, another thread may own its address.
-    let released =
-        if matches!(function, REALLOC | REALLOC_ARRAY | CUDA_FREE) { blocks::take(&key) } else { 0 };
+    let released = if matches!(function, REALLOC | REALLOC_ARRAY) { blocks::take(&key) } else { 0 };
     *call = Call {
         stack_pointer: registers.sp,
         function: function.into(),
@@ -174,8 +164,7 @@ pub fn allocator_entry(context: ProbeContext) -> u32 {
 
 #[uretprobe]
 pub fn allocator_return(context: RetProbeContext) -> u32 {
-    let pool = Function::pool_of(unsafe { bpf_get_attach_cookie(context.as_ptr()) } as u32);
-    on_return(unsafe { &*context.as_ptr().cast() }, pool);
+    on_return(unsafe { &*context.as_ptr().cast() });
     0
 }
 
@@ -191,11 +180,11 @@ pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
     let registers = unsafe { &*context.cast::<Registers>() };
     // The kernel function that would tell the two ends apart changes its signature between releases.
     if registers.ip != unsafe { bpf_get_func_ip(context) } {
-        on_return(registers, Pool::Heap);
+        on_return(registers);
         return 0;
     }
     let Some(thread) = Thread::current() else { return SKIP_RETURN };
-    if thread.call(Pool::Heap).encloses(registers.sp) || stopped() {
+    if thread.call.encloses(registers.sp) || stopped() {
         return SKIP_RETURN;
     }
     let [size, ..] = arguments(registers);
@@ -204,7 +193,7 @@ pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
         totals::count_allocation(thread.who.image, MALLOC, size);
         return SKIP_RETURN;
     }
-    *thread.call(Pool::Heap) = Call {
+    thread.call = Call {
         stack_pointer: registers.sp,
         function: MALLOC.into(),
         size,
@@ -216,50 +205,40 @@ pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
 }
 
 #[inline(always)]
-fn on_return(registers: &Registers, pool: Pool) {
+fn on_return(registers: &Registers) {
     let Some(thread) = Thread::existing() else { return };
-    let slot = thread.call(pool);
+    let slot = &mut thread.call;
     if slot.stack_pointer == 0 || slot.window != window() || registers.sp <= slot.stack_pointer {
         return;
     }
     let call = *slot;
     slot.stack_pointer = 0;
     if !stopped() {
-        finish(thread, &call, pool, registers.result());
+        finish(thread, &call, registers.result());
     }
 }
 
 #[inline(always)]
-fn finish(thread: &mut Thread, call: &Call, pool: Pool, result: u64) {
+fn finish(thread: &mut Thread, call: &Call, result: u64) {
     let function = call.function as u32;
     let image = thread.who.image;
-    let key = |address| BlockKey { address, image, pool: pool as u32 };
-    let returns_status = matches!(function, POSIX_MEMALIGN | CUDA_MALLOC | CUDA_FREE);
+    let key = |address| BlockKey { address, image, reserved: 0 };
+    let returns_status = function == POSIX_MEMALIGN;
     let error = if returns_status { u64::from(result as u32) } else { 0 };
     // A null result for no bytes is no failure: `realloc(p, 0)` frees.
     if error != 0 || (!returns_status && result == 0 && call.size != 0) {
         blocks::put_back(&key(call.pointer), call.released);
         totals::count_failure(image, function);
-        if function != CUDA_FREE {
-            report(Kind::FailedAllocation, &thread.who, [call.function, call.size, error, 0]);
-        }
+        report(Kind::FailedAllocation, &thread.who, [call.function, call.size, error, 0]);
         return;
     }
     blocks::send_free(call.released);
-    let address = match function {
-        CUDA_FREE => return,
-        POSIX_MEMALIGN | CUDA_MALLOC => User.word(call.pointer).unwrap_or(0),
-        _ => result,
-    };
+    let address = if returns_status { User.word(call.pointer).unwrap_or(0) } else { result };
     if address == 0 {
         return;
     }
     totals::count_allocation(image, function, call.size);
-    let weight = match (pool, call.weight) {
-        (Pool::Gpu, _) => call.size.max(1),
-        (_, 0) => thread.sampler.weigh(call.size),
-        (_, weight) => weight,
-    };
+    let weight = if call.weight == 0 { thread.sampler.weigh(call.size) } else { call.weight };
     if weight != 0 {
         sample(&thread.who, function, call.size, weight, Some(&key(address)));
     }
@@ -268,9 +247,7 @@ fn finish(thread: &mut Thread, call: &Call, pool: Pool, result: u64) {
 /// Without a key, or within a window, the block's free will not be seen.
 #[inline(always)]
 fn sample(who: &Who, function: u32, size: u64, weight: u64, key: Option<&BlockKey>) {
-    let scale =
-        unsafe { WINDOW_WEIGHTS.get(who.image) }.filter(|_| Function::pool_of(function) == Pool::Heap);
-    let (weight, key) = match scale {
+    let (weight, key) = match unsafe { WINDOW_WEIGHTS.get(who.image) } {
         Some(0) => return,
         Some(scale) => (weight.wrapping_mul(*scale) / WHOLE_WEIGHT, None),
         None => (weight, key),
@@ -284,7 +261,7 @@ fn sample(who: &Who, function: u32, size: u64, weight: u64, key: Option<&BlockKe
 /// Whether the thread is inside a call to an allocator whose return is awaited.
 #[inline(always)]
 pub fn is_in_allocator(stack_pointer: u64) -> bool {
-    Thread::existing().is_some_and(|thread| thread.call(Pool::Heap).encloses(stack_pointer))
+    Thread::existing().is_some_and(|thread| thread.call.encloses(stack_pointer))
 }
 
 #[inline(always)]

@@ -1,13 +1,16 @@
 //! Exact counts and sums of every allocation, sampled or not.
 
-use crate::settings::{add, count};
+use crate::{
+    memory::opaque,
+    settings::{add, count},
+};
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
     macros::map,
     maps::{Array, HashMap},
 };
 use gpuprof_abi::{
-    allocation::{Function, Pool, SIZE_CLASSES, Totals},
+    allocation::{SIZE_CLASSES, Totals},
     settings::{Counter, MAX_PROCESSES},
 };
 
@@ -40,9 +43,7 @@ pub extern "C" fn count_allocation(image: u32, function: u32, size: u64) -> u32 
         add(&mut entry.bytes, size);
     }
     let class = u64::from(64 - size.leading_zeros()).min(SIZE_CLASSES as u64 - 1);
-    if Function::pool_of(function) == Pool::Heap
-        && let Some(entry) = totals.heap_sizes.get_mut(opaque(class))
-    {
+    if let Some(entry) = totals.heap_sizes.get_mut(opaque(class)) {
         add(entry, 1);
     }
     0
@@ -63,9 +64,8 @@ pub extern "C" fn count_stack(image: u32) -> u32 {
     totals(image).map_or(0, |totals| add(&mut totals.stacks, 1) as u32)
 }
 
-/// Hides an index's range from the compiler, so that the bounds check that the verifier needs stays,
-/// on the very register that is used.
-#[inline(always)]
-fn opaque(index: u64) -> usize {
-    unsafe { (&raw const index).read_volatile() as usize }
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn count_tensor(image: u32) -> u32 {
+    totals(image).map_or(0, |totals| add(&mut totals.tensors, 1) as u32)
 }

@@ -3,10 +3,12 @@
 //! The kernel's counters say whether it grows, and in which kind of page. The heap then tells a leak
 //! from fragmentation, and the pool that shows the growth names the lines.
 
+mod pools;
 mod sites;
 mod timeline;
 mod trend;
 
+pub use pools::PoolGrowth;
 pub use sites::Site;
 pub use timeline::{Point, TreePoint};
 
@@ -38,6 +40,8 @@ pub struct Leaks {
     pub processes: Vec<Growth>,
     /// All of them together, with shared pages counted once.
     pub tree: Vec<TreePoint>,
+    /// Device memory, pinned memory and tensors, for each process and place.
+    pub pools: Vec<PoolGrowth>,
     pub warnings: Vec<String>,
 }
 
@@ -90,7 +94,12 @@ impl View<'_> {
             std::cmp::Reverse((it.killed_for_memory, it.bytes_per_second, it.growth, it.observed_us))
         });
         let metrics = Metric::all().filter(|metric| matches!(metric, Metric::Memory(..)));
-        Leaks { processes, tree: self.tree_timeline(), warnings: self.warnings(metrics) }
+        Leaks {
+            processes,
+            tree: self.tree_timeline(),
+            pools: self.pool_growth(rows),
+            warnings: self.warnings(metrics),
+        }
     }
 
     fn growth(&self, id: ProcessId, gauges: &Gauges, rows: usize) -> Growth {

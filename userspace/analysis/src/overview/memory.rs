@@ -23,6 +23,12 @@ pub struct Memory {
     pub own_lines: Vec<Row<Held>>,
     pub own_functions: Vec<Row<Held>>,
     pub failures: Vec<Row<Failure>>,
+    /// For `gpu` and `tensor`, unless a filter takes only part of a process.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub places: Vec<InPlace>,
+    /// For `tensor`: PyTorch's own figures, which include what it allocated before the attach.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub caches: Vec<crate::cuda::Cache>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -41,6 +47,17 @@ pub struct Held {
     pub live: Option<u64>,
 }
 
+/// One process's memory in one place, with its own peak.
+#[derive(Serialize)]
+pub struct InPlace {
+    pub label: String,
+    pub pid: u32,
+    pub place: String,
+    pub on_device: bool,
+    pub peak: u64,
+    pub live: u64,
+}
+
 #[derive(Serialize)]
 pub struct Failure {
     pub function: String,
@@ -52,11 +69,12 @@ pub struct Failure {
 
 impl View<'_> {
     pub(crate) fn has_exact_totals(&self, pool: Pool) -> bool {
-        let is_counted = pool == Pool::Gpu || (pool == Pool::Heap && self.profile.heap_lapsed.is_empty());
+        let is_counted = self.profile.first_lapse(pool.lens()).is_none()
+            && (pool == Pool::Heap || (pool != Pool::Rss && self.profile.losses.gpu_calls == 0));
         is_counted && self.profile.scope.takes_processes_whole() && !self.is_filtered()
     }
 
-    pub(super) fn memory(&self, pool: Pool, rows: usize) -> Memory {
+    pub(crate) fn memory(&self, pool: Pool, rows: usize) -> Memory {
         let profile = self.profile;
         let [allocated, count, peak, live] =
             Measure::ALL.map(|measure| self.total(Metric::Memory(pool, measure)));
@@ -71,6 +89,17 @@ impl View<'_> {
                 failures: sum.failures.saturating_add(entry.failures),
             },
         );
+        // Where every call is a record, the records are the totals.
+        let failed = profile
+            .failures
+            .iter()
+            .filter(|(key, _)| profile.tables[key.0].pool == pool)
+            .map(|(_, sums)| sums.1);
+        let exact = if pool == Pool::Heap {
+            exact
+        } else {
+            Exact { bytes: allocated, count, failures: failed.sum() }
+        };
         Memory {
             probed: profile.covered.keys().any(|&(lens, _)| lens == pool.lens())
                 || count > 0
@@ -84,7 +113,37 @@ impl View<'_> {
             own_lines: self.top_held(pool, Grouping::OwnLine, held, rows),
             own_functions: self.top_held(pool, Grouping::OwnFunction, held, rows),
             failures: self.failures(pool, rows),
+            places: if is_known { self.places(pool) } else { Vec::new() },
+            caches: if pool == Pool::Tensor && is_known { self.caches() } else { Vec::new() },
         }
+    }
+
+    pub(crate) fn places(&self, pool: Pool) -> Vec<InPlace> {
+        let tables = &self.profile.tables;
+        let Some(books) = self
+            .profile
+            .pools
+            .get(&pool)
+            .filter(|_| matches!(pool, Pool::Gpu | Pool::Tensor) && !self.is_narrowed())
+        else {
+            return Vec::new();
+        };
+        let mut live = BTreeMap::<_, u64>::new();
+        for site in &books.sites {
+            let sum = live.entry((site.process, tables[site.allocator].place)).or_default();
+            *sum = sum.saturating_add(site.live());
+        }
+        let mut levels: Vec<_> = books.levels.iter().collect();
+        levels.sort_by_key(|level| (level.process, level.place));
+        let describe = |level: &crate::memory::Level| InPlace {
+            label: self.process_label(level.process),
+            pid: tables[level.process].start.pid,
+            place: level.place.name(),
+            on_device: level.place.is_on_device(),
+            peak: level.peak,
+            live: live[&(level.process, level.place)],
+        };
+        levels.into_iter().map(describe).collect()
     }
 
     /// Ranked by their largest share of any of the three sizes, so that a line that keeps little by

@@ -1,17 +1,19 @@
 //! What `gpuprof report` says. Its JSON is these structs.
 
+mod crashes;
 mod memory;
 mod processes;
 mod resident;
 mod waiting;
 
 pub use crate::grouping::Sums;
+pub use crashes::*;
 pub use memory::*;
 pub use processes::*;
 pub use resident::*;
 pub use waiting::*;
 
-use crate::{Activity, Group, Grouping, Metric, Quality, View};
+use crate::{Activity, Cost, Group, Grouping, Metric, Quality, View, cuda};
 use gpuprof_recording::{Lens, Losses, Micros, Mode, Pool};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -34,6 +36,10 @@ pub struct Overview {
     pub memory: BTreeMap<Pool, Memory>,
     pub resident: Option<Resident>,
     pub out_of_memory: Vec<OutOfMemory>,
+    pub crashes: Vec<Crash>,
+    pub cuda_errors: Vec<cuda::Failure>,
+    pub tensor_out_of_memory: Vec<cuda::TensorOutOfMemory>,
+    pub gpu: Option<cuda::Activity>,
     pub probe_delay: Option<ProbeDelay>,
     pub losses: Losses,
     pub warnings: Vec<String>,
@@ -70,6 +76,7 @@ impl Overview {
         self.wall.take_if(|_| lens != Lens::Wall);
         self.gil.take_if(|_| lens != Lens::Gil);
         self.calls.take_if(|_| lens != Lens::Calls);
+        self.gpu.take_if(|_| lens != Lens::Gpu);
         self.memory.retain(|pool, _| pool.lens() == lens);
     }
 }
@@ -83,10 +90,7 @@ impl View<'_> {
             host: profile.start.host.clone(),
             kernel: profile.start.kernel.clone(),
             started_unix_us: profile.start.unix_time,
-            duration_us: profile
-                .duration
-                .min(profile.scope.to.unwrap_or(Micros::MAX))
-                .saturating_sub(profile.scope.from),
+            duration_us: self.duration(),
             launched: profile.start.launched,
             lenses: profile.start.lenses.clone(),
             processes: self.processes(),
@@ -100,6 +104,10 @@ impl View<'_> {
                 && !self.is_filtered())
             .then(|| self.resident(rows)),
             out_of_memory: self.out_of_memory(rows),
+            crashes: self.crashes(),
+            cuda_errors: self.cuda_failures(rows.max(5)),
+            tensor_out_of_memory: self.tensor_shortages(rows),
+            gpu: profile.covered.keys().any(|key| key.0 == Lens::Gpu).then(|| self.gpu_activity(rows)),
             probe_delay: self.probe_delay(),
             losses: profile.losses,
             warnings: self.warnings(Metric::all()),
@@ -124,8 +132,12 @@ impl View<'_> {
     }
 
     pub(crate) fn top(&self, metric: Metric, grouping: Grouping, rows: usize) -> Vec<Row<Sums>> {
+        self.top_of(&self.costs(metric), grouping, rows)
+    }
+
+    pub(crate) fn top_of(&self, costs: &[Cost], grouping: Grouping, rows: usize) -> Vec<Row<Sums>> {
         let mut sums: Vec<_> =
-            self.sums(metric, grouping).into_iter().filter(|(_, sums)| sums.own > 0).collect();
+            self.sums_of(costs, grouping).into_iter().filter(|(_, sums)| sums.own > 0).collect();
         sums.sort_unstable_by(|a, b| b.1.own.cmp(&a.1.own).then_with(|| a.0.cmp(&b.0)));
         sums.into_iter().take(rows).map(|(group, sums)| self.row(group, sums)).collect()
     }

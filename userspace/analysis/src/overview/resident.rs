@@ -1,7 +1,7 @@
 //! The `rss` pool beside the kernel's own counters, and deaths for want of memory.
 
 use super::{Row, Sums};
-use crate::{Group, Grouping, Measure, View};
+use crate::{Grouping, View};
 use gpuprof_recording::{Ending, Pool, ProcessId, page_kind};
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -84,26 +84,22 @@ impl View<'_> {
         let was_killed =
             |&id: &ProcessId| tables[id].end.is_some_and(|end| end.ending == Ending::OutOfMemory);
         let death = |id: ProcessId| {
-            let mut lines = BTreeMap::<Group, u64>::new();
-            if let Some(books) = profile.pools.get(&Pool::Rss).or(profile.pools.get(&Pool::Heap)) {
-                for site in books.sites.iter().filter(|site| site.process == id && site.live() > 0) {
-                    let sum = lines.entry(self.group(&site.cost(0), Grouping::OwnLine)).or_default();
-                    *sum = sum.saturating_add(books.value(site, Measure::Live));
-                }
-            }
-            let mut lines: Vec<_> = lines.into_iter().collect();
-            lines.sort_by_key(|line| Reverse(line.1));
+            let sites = profile
+                .pools
+                .get(&Pool::Rss)
+                .filter(|books| !books.sites.is_empty())
+                .or(profile.pools.get(&Pool::Heap))
+                .into_iter()
+                .flat_map(|books| &books.sites);
+            let held: Vec<_> =
+                sites.filter(|site| site.process == id).map(|site| site.cost(site.live())).collect();
             let gauges = profile.gauges.get(&id);
             OutOfMemory {
                 label: self.process_label(id),
                 pid: tables[id].start.pid,
                 resident: gauges.map_or(0, |gauges| gauges.most_resident),
                 limit: gauges.and_then(|gauges| gauges.limit).map(|limit| limit.bytes),
-                own_lines: lines
-                    .into_iter()
-                    .take(rows)
-                    .map(|(group, own)| self.row(group, Sums { own, total: own }))
-                    .collect(),
+                own_lines: self.top_of(&held, Grouping::OwnLine, rows),
             }
         };
         let ids = (0..tables.processes.len() as u32)

@@ -1,4 +1,4 @@
-//! The `heap` and `gpu` lenses: their records, and the upkeep of their maps.
+//! The `heap` lens: its records, and the upkeep of its maps.
 
 use crate::{
     Error,
@@ -14,7 +14,8 @@ use gpuprof_abi::{
     settings::Counter,
 };
 use gpuprof_recording::{
-    Allocation, Allocator, AllocatorId, AllocatorTotals, BlockId, FailedAllocation, Moment, Pool, Totals,
+    Allocation, Allocator, AllocatorId, AllocatorTotals, BlockId, FailedAllocation, Moment, Place, Pool,
+    Totals,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::thread::{self, JoinHandle};
@@ -51,11 +52,11 @@ impl Allocations {
     /// The probes' number for a function is its id in the recording.
     pub fn declare(outbox: &mut Outbox) {
         for function in Function::ALL {
-            let pool = match function.pool() {
-                abi::Pool::Heap => Pool::Heap,
-                abi::Pool::Gpu => Pool::Gpu,
-            };
-            outbox.record(Allocator { pool, name: function.symbol().into() });
+            outbox.allocator(Allocator {
+                pool: Pool::Heap,
+                name: function.symbol().into(),
+                place: Place::Host,
+            });
         }
     }
 

@@ -3,6 +3,8 @@
 pub mod allocation;
 pub mod calls;
 pub mod cpu;
+pub mod crash;
 pub mod gauges;
+pub mod gpu;
 pub mod regions;
 pub mod wait;

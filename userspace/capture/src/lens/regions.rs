@@ -3,13 +3,12 @@
 use crate::{Error, Options, probes::Probes, recorder::Outbox};
 use gpuprof_abi::{allocation::Function, event::Event, resident::PageKind, stack::PAGE};
 use gpuprof_recording::{
-    Allocation, Allocator, AllocatorId, AllocatorTotals, BlockId, Free, Lens, Micros, Moment, Pool, page_kind,
+    Allocation, Allocator, AllocatorId, AllocatorTotals, BlockId, Free, Lens, Micros, Moment, Place, Pool,
+    page_kind,
 };
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, fs::File, ops::Range, os::unix::fs::FileExt};
 
-/// The probes number their blocks from 1 up; these start where theirs never get to.
-const FIRST_BLOCK: u64 = 1 << 48;
 const CHECKS_AT_ONCE: usize = 1024;
 
 pub fn start(probes: &mut Probes, options: &Options) -> Result<(), Error> {
@@ -26,7 +25,7 @@ pub fn start(probes: &mut Probes, options: &Options) -> Result<(), Error> {
 /// These follow the allocator functions, whose ids are their numbers.
 pub fn declare(outbox: &mut Outbox) {
     for name in [page_kind::FILE, page_kind::ANONYMOUS, page_kind::COPY_ON_WRITE, page_kind::SHARED] {
-        outbox.record(Allocator { pool: Pool::Rss, name: name.into() });
+        outbox.allocator(Allocator { pool: Pool::Rss, name: name.into(), place: Place::Host });
     }
 }
 
@@ -50,7 +49,6 @@ struct Space {
 pub struct Regions {
     /// By image.
     spaces: FxHashMap<u32, Space>,
-    blocks: u64,
 }
 
 fn span(start: u64, length: u64) -> Range<u64> {
@@ -72,13 +70,8 @@ impl Space {
 }
 
 impl Regions {
-    fn next_block(&mut self) -> BlockId {
-        self.blocks += 1;
-        BlockId(FIRST_BLOCK + self.blocks)
-    }
-
     pub fn touch(&mut self, event: &Event, at: Moment, outbox: &mut Outbox) -> Allocation {
-        let ([kind, size, weight, address], block) = (event.values, self.next_block());
+        let ([kind, size, weight, address], block) = (event.values, outbox.next_block());
         let space = self.spaces.entry(event.who.image).or_default();
         // If it was sampled before, it has been reclaimed since.
         space.discard(span(address, 1), at.time, outbox);
@@ -94,9 +87,9 @@ impl Regions {
         }
     }
 
-    pub fn map(&mut self, event: &Event, at: Moment) -> Allocation {
+    pub fn map(&mut self, event: &Event, at: Moment, outbox: &mut Outbox) -> Allocation {
         let ([address, size, ..], block, allocator) =
-            (event.values, self.next_block(), AllocatorId(Function::Mmap as u32));
+            (event.values, outbox.next_block(), AllocatorId(Function::Mmap as u32));
         let space = self.spaces.entry(event.who.image).or_default();
         space.mappings.insert(address.wrapping_add(size / 2), Held { block, bytes: size });
         let totals =

@@ -80,6 +80,7 @@ impl Counters {
             calls: self.get(Counter::LostCalls),
             pages: self.get(Counter::LostPages),
             unmaps: self.get(Counter::LostUnmaps),
+            gpu_calls: self.get(Counter::LostGpuCalls),
         }
     }
 }

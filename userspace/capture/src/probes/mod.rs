@@ -15,7 +15,11 @@ use aya::{
     programs::{Program, ProgramError, RawTracePoint},
 };
 use aya_log::EbpfLogger;
-use gpuprof_abi::settings::{MAX_PROCESSES, MAX_THREADS, Settings};
+use gpuprof_abi::{
+    cuda::MAX_CALLERS,
+    recall::MAX_PLACES,
+    settings::{MAX_PROCESSES, MAX_THREADS, Settings},
+};
 use gpuprof_recording::Lens;
 use std::os::fd::AsFd;
 
@@ -35,9 +39,10 @@ impl Probes {
             options.buffer_bytes.unwrap_or(if exact { 128 << 20 } else { 16 << 20 }).next_power_of_two();
         let block_capacity = match () {
             () if exact => 1 << 21,
-            () if options.has(Lens::Heap) || options.has(Lens::Gpu) => 1 << 18,
+            () if options.has(Lens::Heap) => 1 << 18,
             () => 1,
         };
+        let has_calls = options.has(Lens::Gpu) || options.has(Lens::Tensor);
         let offsets = kernel::offsets()?;
         let has_per_cpu_counters = offsets.mm_counter_stride > 8;
         let settings = Plain(Settings {
@@ -59,7 +64,10 @@ impl Probes {
             .map_max_entries("BLOCKS", block_capacity)
             .map_max_entries("UNSENT_FREES", block_capacity)
             .map_max_entries("THREADS", if block_capacity > 1 { MAX_THREADS } else { 1 })
-            .map_max_entries("TOTALS", if block_capacity > 1 { MAX_PROCESSES } else { 1 })
+            .map_max_entries("TOTALS", if block_capacity > 1 || has_calls { MAX_PROCESSES } else { 1 })
+            .map_max_entries("CALLERS", if has_calls { MAX_CALLERS } else { 1 })
+            .map_max_entries("SHAPES", if has_calls { MAX_PLACES } else { 1 })
+            .map_max_entries("KNOWN_STACKS", if has_calls { 2 * MAX_PLACES } else { 1 })
             .map_max_entries("WAITS", if options.has(Lens::Wall) { MAX_THREADS } else { 1 })
             .map_max_entries("CALLS", if options.has(Lens::Calls) { 1 << 18 } else { 1 })
             .map_max_entries("FAULTS", if options.has(Lens::Rss) { MAX_THREADS } else { 1 })

@@ -10,7 +10,7 @@ pub use outbox::Outbox;
 
 use crate::{
     Options,
-    stack::{RawFrame, StackKey},
+    stack::{Leaf, RawFrame, StackKey},
 };
 use gpuprof_recording::{Mode, Record, StackId, Writer};
 use naming::Namer;
@@ -35,6 +35,11 @@ const MAX_STACK_NODES: usize = 1 << 20;
 enum Message {
     Record(Record),
     Stack(StackKey, Vec<RawFrame>),
+    Extension {
+        key: StackKey,
+        base: StackKey,
+        leaf: Leaf,
+    },
     /// An event, whose stack is yet to be filled in.
     Event(StackKey, Record),
     KeepStacks(FxHashSet<StackKey>),
@@ -69,6 +74,10 @@ fn record(
             Message::Stack(key, raw) => {
                 let named = namer.name(&raw, &mut writer);
                 stacks.insert(key, (writer.stack(named.frames), named.in_probe));
+            }
+            Message::Extension { key, base, leaf } => {
+                let frame = namer.leaf(&leaf, &mut writer);
+                stacks.insert(key, (writer.stack_under(stacks[&base].0, [frame]), false));
             }
             Message::Event(key, mut record) => {
                 let (stack, in_probe) = stacks[&key];

@@ -4,12 +4,12 @@ use super::{ownership, sources::Sources};
 use crate::{
     Options,
     process::{Home, Module},
-    stack::{KnownCode, RawFrame},
+    stack::{KnownCode, Leaf, RawFrame},
     sys::mapped,
 };
 use gpuprof_elf::Elf;
 use gpuprof_recording::{Frame, FrameId, FrameKind, TextId, Writer};
-use gpuprof_symbols::{DebugFile, Function, KernelSymbols, Symbols};
+use gpuprof_symbols::{DebugFile, Function, KernelSymbols, Symbols, kernel_name};
 use rustc_hash::FxHashMap;
 use std::{
     fs::File,
@@ -110,6 +110,25 @@ impl Namer {
             named.frames.push(writer.frame(simple));
         }
         named
+    }
+
+    pub fn leaf(&mut self, leaf: &Leaf, writer: &mut Writer<File>) -> FrameId {
+        let name = match leaf {
+            Leaf::Fixed(text) => Some((*text).into()),
+            Leaf::Route(route) => Some(format!("[{}]", route.describe())),
+            Leaf::Kernel(symbol) => kernel_name(symbol, true),
+            Leaf::Stub { module, address, is_certain } => {
+                let names = self
+                    .modules
+                    .entry(module.id)
+                    .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref()));
+                let functions = names.symbols.find(&module.elf, *address, None);
+                let marked = functions.iter().find_map(|function| kernel_name(&function.name, false));
+                marked.or_else(|| kernel_name(&functions.first()?.name, *is_certain))
+            }
+        };
+        let frame = plain(FrameKind::Gpu, name.as_deref().unwrap_or(Leaf::UNNAMED), "", writer);
+        writer.frame(frame)
     }
 
     fn python(&mut self, known: &KnownCode, offset: i32, writer: &mut Writer<File>) -> FrameId {

@@ -1,14 +1,16 @@
 //! The event loop's end of the channel to the recorder.
 
 use super::Message;
-use crate::stack::{RawFrame, StackKey};
-use gpuprof_recording::{Micros, Notice, Record};
-use rustc_hash::FxHashSet;
+use crate::stack::{Leaf, RawFrame, StackKey};
+use gpuprof_recording::{Allocator, AllocatorId, BlockId, Micros, Notice, Record};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{mem, sync::mpsc::SyncSender};
 
 const BATCH: usize = 2048;
 const MAX_KNOWN_STACKS: usize = 1 << 19;
 const MAX_NOTICES: usize = 100;
+/// The probes number their blocks from 1 up; these start where theirs never get to.
+const FIRST_BLOCK: u64 = 1 << 48;
 
 pub struct Outbox {
     sender: SyncSender<Vec<Message>>,
@@ -17,6 +19,8 @@ pub struct Outbox {
     weight: usize,
     known_stacks: FxHashSet<StackKey>,
     noticed: FxHashSet<String>,
+    allocators: FxHashMap<Allocator, AllocatorId>,
+    blocks: u64,
     /// Notices that the user has not been shown yet.
     pub fresh_notices: Vec<String>,
     origin: u64,
@@ -31,6 +35,8 @@ impl Outbox {
             weight: 0,
             known_stacks: FxHashSet::default(),
             noticed: FxHashSet::default(),
+            allocators: FxHashMap::default(),
+            blocks: FIRST_BLOCK,
             fresh_notices: Vec::new(),
             origin,
             is_closed: false,
@@ -61,6 +67,33 @@ impl Outbox {
             self.weight += frames.len() / 2;
             self.push(Message::Stack(key, frames));
         }
+    }
+
+    pub fn knows(&self, key: StackKey) -> bool {
+        self.known_stacks.contains(&key)
+    }
+
+    /// A known stack with one more frame.
+    pub fn extend(&mut self, base: StackKey, leaf: Leaf) -> StackKey {
+        let key = base.with(&leaf);
+        if self.known_stacks.insert(key) {
+            self.push(Message::Extension { key, base, leaf });
+        }
+        key
+    }
+
+    /// Ids are given in the order of first use.
+    pub fn allocator(&mut self, allocator: Allocator) -> AllocatorId {
+        self.allocators.get(&allocator).copied().unwrap_or_else(|| {
+            let id = AllocatorId(self.allocators.len() as u32);
+            self.record(allocator.clone());
+            *self.allocators.entry(allocator).or_insert(id)
+        })
+    }
+
+    pub fn next_block(&mut self) -> BlockId {
+        self.blocks += 1;
+        BlockId(self.blocks)
     }
 
     pub fn event(&mut self, key: StackKey, record: impl Into<Record>) {

@@ -25,7 +25,7 @@ pub fn read(sleeper: &Sleeper, process: &Process, codes: &mut Codes) -> Parts {
     }
     if let Some(python) = &process.python {
         walk(&python.interpreter, &memory, sleeper.thread_pointer, &mut parts, |id, fields| {
-            if codes.get(id).is_none() {
+            if codes.get(id.0).is_none() {
                 codes.introduce(Some(process), id, fields, &memory);
             }
         });
@@ -38,7 +38,7 @@ fn walk(
     memory: &LiveMemory,
     thread_pointer: u64,
     parts: &mut Parts,
-    mut introduce: impl FnMut(u64, &CodeFields),
+    mut introduce: impl FnMut((u64, u64), &CodeFields),
 ) -> Option<()> {
     let layout = &interpreter.layout;
     let mut values =
@@ -51,7 +51,7 @@ fn walk(
         let code = walk.step(interpreter, memory, &mut frame)?;
         let fields = CodeFields::read(layout, memory, code)?;
         frame.code = fields.id(layout, memory, code);
-        introduce(frame.code, &fields);
+        introduce((frame.code, code), &fields);
         parts.python.push(frame);
         parts.anchor = walk.anchor;
     }

@@ -49,6 +49,12 @@ impl Parts {
         (self.context, self.python_complete, self.anchor, self.is_stale) = (context, false, 0, false);
     }
 
+    /// False if the ring buffer filled up, or a read failed, while it was being sent.
+    pub fn is_whole(&self) -> bool {
+        let top = self.context.stack_top;
+        (self.python.is_empty() || self.python_complete) && (top == 0 || self.pages.word(top & !7).is_some())
+    }
+
     /// A pending return probe leaves the kernel's trampoline where the return address was. One that a
     /// `longjmp` passed over stays on the kernel's list, and its slot may hold real code by now.
     pub fn restore_return_addresses(&mut self, is_code: impl Fn(u64) -> bool) {

@@ -15,6 +15,7 @@ const GENERATION: usize = 1 << 16;
 
 pub struct KnownCode {
     pub id: u64,
+    pub address: u64,
     pub code: Code,
     /// Where its file is to be looked for.
     pub home: Arc<Home>,
@@ -43,7 +44,7 @@ impl Codes {
     pub fn introduce(
         &mut self,
         process: Option<&Process>,
-        id: u64,
+        (id, address): (u64, u64),
         fields: &CodeFields,
         objects: &impl Memory,
     ) {
@@ -53,6 +54,7 @@ impl Codes {
             let live = || Code::read(layout, &LiveMemory::open(live_thread(process.pid)?)?, fields);
             Some(KnownCode {
                 id,
+                address,
                 code: Code::read(layout, objects, fields).or_else(live)?,
                 home: process.home.clone(),
             })

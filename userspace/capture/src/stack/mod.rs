@@ -3,10 +3,14 @@
 pub mod asleep;
 mod assembler;
 mod codes;
+mod leaf;
 mod pieces;
+mod recall;
 
 pub use assembler::{Assembler, Parts};
 pub use codes::{Codes, KnownCode};
+pub use leaf::Leaf;
+pub use recall::Teacher;
 
 use crate::process::{Backing, Module, Process};
 use gpuprof_abi::python::Memory;
@@ -14,7 +18,7 @@ use gpuprof_python::{Merged, NativeFrame, NativeStack, PythonStack, merge};
 use gpuprof_recording::marker;
 use gpuprof_unwind::{Thread, Unwinder};
 use std::{
-    hash::{DefaultHasher, Hasher},
+    hash::{DefaultHasher, Hash, Hasher},
     sync::{Arc, atomic::Ordering},
 };
 use zerocopy::IntoBytes;
@@ -54,6 +58,12 @@ impl StackKey {
     /// For a stack of one Python function. Its id is a hash already.
     pub fn of_function(code: u64) -> Self {
         Self(!code)
+    }
+
+    pub fn with(self, leaf: &Leaf) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (self, leaf).hash(&mut hasher);
+        Self(hasher.finish())
     }
 }
 

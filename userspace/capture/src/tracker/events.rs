@@ -7,10 +7,11 @@ use crate::{
         cpu,
         wait::{self, Begun},
     },
-    stack::{self, Parts, RawFrame, StackKey},
+    stack::{self, Parts, RawFrame, StackKey, Teacher},
 };
 use gpuprof_abi::{
     allocation::Function,
+    cuda::{Call, Request},
     event::{Event, Kind},
     wait::Wait,
 };
@@ -52,16 +53,35 @@ impl Tracker {
         let at = Moment { time: self.outbox.time(event.time), thread, stack: StackId::EMPTY };
         let record: Record = match kind {
             Kind::Sample => cpu::sample(event, at, self.sample_period, process, parts.as_deref()).into(),
+            Kind::Signal => return self.crashes.on_signal(event, at, key, &mut self.outbox),
             Kind::Allocation => self.allocations.allocation(event, at).into(),
             Kind::Touch => self.regions.touch(event, at, &mut self.outbox).into(),
             // Without a stack, it may well have been an allocator's.
             Kind::Map if !has_stack => return self.strays.allocations += 1,
             Kind::Map if self.resolver.is_called_by_allocator(process) => return,
-            Kind::Map | Kind::Remap => self.regions.map(event, at).into(),
+            Kind::Map | Kind::Remap => self.regions.map(event, at, &mut self.outbox).into(),
             _ => Allocations::failure(event, at).into(),
         };
         *if kind == Kind::Sample { &mut self.status.samples } else { &mut self.status.allocations } += 1;
         self.outbox.event(key, record);
+    }
+
+    pub(super) fn on_cuda_call(&mut self, call: &Call, mut parts: Option<&mut Parts>) {
+        let after_call = !Request(call.request).has(Request::ENTRY_ONLY);
+        let Some((thread, mut key)) = self.stack_of(call.into(), parts.as_deref_mut(), after_call) else {
+            return self.strays.gpu_calls += 1;
+        };
+        match (Teacher::recalled(&call.recall), parts) {
+            (Some(known), _) if self.outbox.knows(known) => key = known,
+            (Some(_), _) => self.teacher.forget(&call.recall),
+            (None, Some(parts)) if call.recall.place != 0 && parts.is_whole() => {
+                self.teacher.teach(call.recall.place, key, &self.resolver, parts, &self.codes);
+            }
+            (None, _) => {}
+        }
+        let process = self.roster.get(call.who.image).expect("it has just been found");
+        let at = Moment { time: self.outbox.time(call.end), thread, stack: StackId::EMPTY };
+        self.gpu.record(call, at, key, process, &mut self.outbox);
     }
 
     pub(super) fn on_first_call(&mut self, event: &Event) {

@@ -88,6 +88,8 @@ impl Tracker {
         let Some(process) = self.roster.remove(image, ending != Ending::Exec) else { return };
         self.allocations.end(&process, self.regions.mapped(image), &mut self.outbox);
         self.regions.end(image);
+        self.gpu.end(image, &mut self.outbox);
+        self.crashes.end(image);
         self.gauges.iter_mut().for_each(|gauges| gauges.end(image));
         self.calls.end(image, time, &mut self.outbox);
         self.outbox.record(ProcessEnd { time: self.outbox.time(time), process: process.id, ending });

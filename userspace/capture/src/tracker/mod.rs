@@ -14,17 +14,20 @@ use crate::{
         allocation::Allocations,
         calls::Calls,
         cpu,
+        crash::Crashes,
         gauges::Gauges,
+        gpu::{Gpu, nvml::Monitor},
         regions::{self, Regions},
         wait::Waits,
     },
     now,
     probes::{Counters, Probes},
     recorder::Outbox,
-    stack::{Assembler, Codes, Resolver},
+    stack::{Assembler, Codes, Resolver, Teacher},
 };
 use aya::maps::{MapData, RingBuf};
 use gpuprof_abi::{
+    cuda::{Call, Detail},
     event::{Event, Free, Header, Kind},
     stack::Code,
     wait::Wait,
@@ -54,6 +57,11 @@ pub struct Tracker {
     regions: Regions,
     gauges: Option<Gauges>,
     calls: Calls,
+    gpu: Gpu,
+    teacher: Teacher,
+    /// Started once a process has CUDA.
+    nvml: Option<Monitor>,
+    crashes: Crashes,
     sample_period: Micros,
     names_kernel_frames: bool,
     /// Events of processes that were gone before they were known.
@@ -85,6 +93,10 @@ impl Tracker {
             last_surprise: 0,
             last_look: 0,
             calls: Calls::open(probes)?,
+            gpu: Gpu::default(),
+            teacher: Teacher::open(probes)?,
+            nvml: None,
+            crashes: Crashes::default(),
             names_kernel_frames: options.thorough_names,
             sample_period: cpu::period(options.frequency),
             strays: Losses::default(),
@@ -143,7 +155,7 @@ impl Tracker {
                 let parts = self.assembler.get_mut(header.stack)?;
                 self.codes.introduce(
                     self.roster.get(parts.context.image),
-                    code.id,
+                    (code.id, code.address),
                     &code.fields,
                     &parts.objects,
                 );
@@ -155,6 +167,7 @@ impl Tracker {
             Kind::Free => Allocations::record_free(Free::ref_from_prefix(record).ok()?.0, &mut self.outbox),
             Kind::Unmap => self.regions.unmap(event()?, &mut self.outbox),
             Kind::Discard => self.regions.discard(event()?, &mut self.outbox),
+            Kind::CudaDetail => self.gpu.add_detail(Detail::ref_from_prefix(record).ok()?.0),
             Kind::WaitEnd => self.on_wait_end(Wait::ref_from_prefix(record).ok()?.0)?,
             kind @ (Kind::Sample
             | Kind::Allocation
@@ -163,9 +176,14 @@ impl Tracker {
             | Kind::FirstCall
             | Kind::Touch
             | Kind::Map
-            | Kind::Remap) => {
+            | Kind::Remap
+            | Kind::CudaCall
+            | Kind::Signal) => {
                 let mut parts = self.assembler.take(header.stack);
                 match kind {
+                    Kind::CudaCall => {
+                        self.on_cuda_call(Call::ref_from_prefix(record).ok()?.0, parts.as_deref_mut())
+                    }
                     Kind::FirstCall => self.on_first_call(event()?),
                     // Without a stack, it is left for `look_at_sleepers`.
                     Kind::WaitStart => {
@@ -192,17 +210,28 @@ impl Tracker {
         for process in self.roster.all() {
             self.allocations.record_totals(process, self.regions.mapped(process.image), &mut self.outbox);
             self.calls.record(process.image, time, &mut self.outbox);
+            self.gpu.checkpoint(process.image, &mut self.outbox);
+        }
+        if self.roster.has_cuda {
+            let process_of = |pid| self.roster.get(*self.roster.images.get(&pid)?).map(|process| process.id);
+            self.nvml.get_or_insert_with(Monitor::start).record(process_of, &mut self.outbox);
         }
         self.waits.iter_mut().for_each(|waits| waits.checkpoint(time, is_last, &mut self.outbox));
-        self.outbox
-            .trim_stacks(self.waits.iter().flat_map(Waits::stacks_in_use).chain(self.calls.stacks_in_use()));
+        self.outbox.trim_stacks(
+            self.waits
+                .iter()
+                .flat_map(Waits::stacks_in_use)
+                .chain(self.calls.stacks_in_use())
+                .chain(self.crashes.stacks_in_use()),
+        );
         let mut losses = self.counters.losses();
         losses.samples += self.strays.samples;
         losses.allocations += self.strays.allocations;
+        losses.gpu_calls += self.strays.gpu_calls;
         let time = self.outbox.time(time);
         self.outbox.record(Progress { time, losses });
         self.outbox.flush();
-        let lost = losses.samples + losses.allocations + losses.frees + losses.waits;
+        let lost = losses.samples + losses.allocations + losses.frees + losses.waits + losses.gpu_calls;
         Status { elapsed: time, processes: self.roster.all().count(), lost, ..self.status }
     }
 

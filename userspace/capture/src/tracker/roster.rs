@@ -9,12 +9,15 @@ use crate::{
     uprobes::{Report, Uprobes},
 };
 use gpuprof_abi::{
+    cuda::Call,
     event::{Event, Who},
     python::Interpreter,
     settings::{FIRST_ADOPTED_IMAGE, MAX_PROCESSES, Tracked},
     wait::Wait,
 };
-use gpuprof_recording::{self as recording, Coverage, Ending, Identity, Origin, ProcessId, Thread, ThreadId};
+use gpuprof_recording::{
+    self as recording, Coverage, Ending, Identity, Lens, Origin, ProcessId, Thread, ThreadId,
+};
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, path::PathBuf, sync::Arc};
 
@@ -31,6 +34,7 @@ pub struct Roster {
     pub(super) interpreters: Table<u32, Interpreter>,
     pub(super) own_home: Arc<Home>,
     pub(super) options: Options,
+    pub(super) has_cuda: bool,
     tracked: Table<u32, Tracked>,
     process_count: u32,
     thread_count: u32,
@@ -50,6 +54,12 @@ pub(super) struct Seen {
 impl From<&Event> for Seen {
     fn from(event: &Event) -> Self {
         Self { who: event.who, name: event.name, time: event.time }
+    }
+}
+
+impl From<&Call> for Seen {
+    fn from(call: &Call) -> Self {
+        Self { who: call.who, name: call.name, time: call.end }
     }
 }
 
@@ -80,6 +90,7 @@ impl Roster {
             own_home: Arc::new(Home::own()),
             tracked: Table::open(probes, "PROCESSES")?,
             options,
+            has_cuda: false,
             process_count: 0,
             thread_count: 0,
             adoptions: 0,
@@ -252,6 +263,7 @@ impl Roster {
         for report in self.uprobes.reports.try_iter() {
             match report {
                 Report::Covered { process, lens, since } => {
+                    self.has_cuda |= lens == Lens::Gpu;
                     outbox.record(Coverage { time: outbox.time(since), process, lens, active: true });
                 }
                 Report::Uncovered { process, lens, since } => {

@@ -1,7 +1,7 @@
 //! Finding a file's allocator functions, under whatever names.
 
 use crate::process::Module;
-use gpuprof_abi::allocation::{Function, Pool};
+use gpuprof_abi::allocation::Function;
 use gpuprof_elf::{Elf, Symbol};
 use std::os::unix::fs::FileExt;
 
@@ -33,17 +33,16 @@ const TELLTALES: [&[u8]; 3] = [b"sdallocx\0", b"mi_malloc_aligned\0", b"tc_mallo
 const NEW: [&str; 2] = ["_Znw", "_Zna"];
 const DELETE: [&str; 2] = ["_Zdl", "_Zda"];
 
-fn function_named(name: &[u8], pool: Pool) -> Option<Function> {
+fn function_named(name: &[u8]) -> Option<Function> {
     let name = str::from_utf8(name).ok().filter(|name| name.len() < 48)?;
     let standard = Function::ALL
         .iter()
         .filter(|function| function.is_symbol())
         .map(|&function| (function.symbol(), function));
     let is_prefix = |prefix: &str| PREFIXES.contains(&prefix);
-    let mut known = standard.chain(LOOKALIKES).filter(|(_, function)| function.pool() == pool);
+    let mut known = standard.chain(LOOKALIKES);
     let found = known.find(|(base, _)| name.strip_suffix(base).is_some_and(is_prefix)).map(|entry| entry.1);
-    let is_operator =
-        |prefixes: [&str; 2]| pool == Pool::Heap && prefixes.iter().any(|it| name.starts_with(it));
+    let is_operator = |prefixes: [&str; 2]| prefixes.iter().any(|it| name.starts_with(it));
     found.or(is_operator(NEW).then_some(Function::New)).or(is_operator(DELETE).then_some(Function::Free))
 }
 
@@ -59,26 +58,20 @@ fn has_telltale(module: &Module) -> bool {
     })
 }
 
-pub fn find(module: &Module, pool: Pool) -> Vec<(Function, Symbol)> {
+pub fn find(module: &Module) -> Vec<(Function, Symbol)> {
     let elf = &module.elf;
-    let is_worth_reading = match pool {
-        // A free-threaded Python's mimalloc serves every object: probes there would cost far too much.
-        Pool::Heap if module.python.is_some() && !elf.is_static() => false,
-        Pool::Heap => {
-            elf.exported("malloc").is_some() || (elf.is_program() && elf.is_static()) || has_telltale(module)
-        }
-        Pool::Gpu => {
-            let may_hide = elf.section(".nv_fatbin").is_some() || elf.is_program();
-            elf.exported("cudaMalloc").is_some() || (may_hide && !elf.imports("__cudaRegisterFatBinary"))
-        }
-    };
+    // A free-threaded Python's mimalloc serves every object: probes there would cost far too much.
+    let is_worth_reading = (module.python.is_none() || elf.is_static())
+        && (elf.exported("malloc").is_some()
+            || (elf.is_program() && elf.is_static())
+            || has_telltale(module));
     // The loader has a small `malloc` of its own for start-up, whose blocks are never freed.
     if !is_worth_reading || elf.exported("_rtld_global").is_some() {
         return Vec::new();
     }
     let functions = elf.symbols().filter(|(_, symbol)| symbol.is_function);
     let mut found: Vec<_> =
-        functions.filter_map(|(name, symbol)| Some((function_named(name, pool)?, symbol))).collect();
+        functions.filter_map(|(name, symbol)| Some((function_named(name)?, symbol))).collect();
     // Of aliases, one stands for all. `new` goes first: an exception that met a return probe on its way
     // out of it would end the process.
     found.sort_by_key(|&(function, symbol)| (symbol.address, function != Function::New, function as u32));
@@ -86,8 +79,7 @@ pub fn find(module: &Module, pool: Pool) -> Vec<(Function, Symbol)> {
     let probed: Vec<_> = found.iter().map(|entry| entry.1.address).collect();
     found.retain(|&(function, symbol)| function != Function::New || bypasses(elf, symbol, &probed));
     // Blocks whose frees go unseen would all look like leaks.
-    let sees_frees =
-        found.iter().any(|(function, _)| matches!(function, Function::Free | Function::CudaFree));
+    let sees_frees = found.iter().any(|(function, _)| *function == Function::Free);
     if sees_frees { found } else { Vec::new() }
 }
 
@@ -106,7 +98,7 @@ mod tests {
 
     #[test]
     fn prefixed_names_are_known_and_internal_ones_are_not() {
-        let named = |name: &str| function_named(name.as_bytes(), Pool::Heap);
+        let named = |name: &str| function_named(name.as_bytes());
         assert_eq!(
             ["je_arrow_mallocx", "_rjem_malloc", "mi_malloc_aligned", "tc_malloc"].map(named),
             [Some(Function::Malloc); 4]

@@ -1,4 +1,4 @@
-//! Keeping the heap lens's cost under `--max-overhead`.
+//! Keeping a lens's cost under `--max-overhead`.
 //!
 //! A trap costs the same whatever the probe then does, so the only saving is to take the probes out.
 //! A process that spends its allowance gets them in short windows at random times, and what is seen

@@ -33,6 +33,9 @@ pub struct Program {
 impl Program {
     pub const ALLOCATOR_ENTRY: Self = Self { name: "allocator_entry", when: When::Entry };
     pub const ALLOCATOR_RETURN: Self = Self { name: "allocator_return", when: When::Return };
+    pub const CUDA_ENTRY: Self = Self { name: "cuda_entry", when: When::Entry };
+    pub const CUDA_RETURN: Self = Self { name: "cuda_return", when: When::Return };
+    pub const CUDA_SESSION: Self = Self { name: "cuda_session", when: When::Session };
     pub const EVAL_ENTRY: Self = Self { name: "eval_entry", when: When::Entry };
     pub const MALLOC_SESSION: Self = Self { name: "malloc_session", when: When::Session };
 }
@@ -44,13 +47,16 @@ pub struct Linker {
 
 impl Linker {
     pub fn load(probes: &mut Probes, kernel: &Kernel, options: &Options) -> Result<Self, Error> {
-        let allocates = options.has(Lens::Heap) || options.has(Lens::Gpu);
+        let (allocates, has_gpu) = (options.has(Lens::Heap), options.has(Lens::Gpu));
         let skips_returns =
             options.has(Lens::Heap) && options.sample_bytes > 0 && kernel.has_uprobe_sessions();
         let wanted = [
             (Program::ALLOCATOR_ENTRY, allocates),
             (Program::ALLOCATOR_RETURN, allocates),
             (Program::MALLOC_SESSION, skips_returns),
+            (Program::CUDA_ENTRY, has_gpu || options.has(Lens::Tensor)),
+            (Program::CUDA_RETURN, has_gpu && !kernel.has_uprobe_sessions()),
+            (Program::CUDA_SESSION, has_gpu && kernel.has_uprobe_sessions()),
             (Program::EVAL_ENTRY, options.has(Lens::Calls)),
         ];
         let programs: Vec<_> =

@@ -2,6 +2,7 @@
 
 pub mod allocators;
 mod closer;
+pub mod cuda;
 mod governor;
 mod links;
 mod pacing;
@@ -61,7 +62,7 @@ pub struct Uprobes {
 
 /// The lenses that need uprobes.
 pub fn lenses(options: &Options) -> Vec<Lens> {
-    [Lens::Heap, Lens::Gpu, Lens::Calls].into_iter().filter(|&lens| options.has(lens)).collect()
+    [Lens::Heap, Lens::Gpu, Lens::Tensor, Lens::Calls].into_iter().filter(|&lens| options.has(lens)).collect()
 }
 
 impl Uprobes {
@@ -163,7 +164,9 @@ impl Worker {
     }
 
     fn remove(&mut self, pid: u32) {
-        self.pacing.iter_mut().for_each(|pacing| pacing.forget(pid));
+        self.pacing.iter_mut().for_each(|pacing| {
+            [Lens::Heap, Lens::Tensor].into_iter().for_each(|lens| pacing.forget((pid, lens)))
+        });
         let attachments = self.attached.remove(&pid).unwrap_or_default();
         attachments
             .into_iter()
@@ -188,10 +191,15 @@ impl Worker {
             for lens in self.lenses.clone().into_iter().filter(|&lens| sites.has(lens)) {
                 if let Some(((pacing, process), tracked)) =
                     self.pacing.as_mut().zip(process).zip(self.tracked.get(pid))
-                    && lens == Lens::Heap
+                    && matches!(lens, Lens::Heap | Lens::Tensor)
                 {
                     // Closing a perf-based probe takes longer than a window.
-                    pacing.watch(pid, process, tracked.image, self.kernel.has_multi_uprobes());
+                    pacing.watch(
+                        (pid, lens),
+                        process,
+                        tracked.image,
+                        lens == Lens::Heap && self.kernel.has_multi_uprobes(),
+                    );
                 }
                 if let Some((process, since)) = process.zip(self.attach(pid, module, &sites, lens)) {
                     self.report(Report::Covered { process, lens, since });
@@ -232,8 +240,7 @@ impl Worker {
                 });
                 attachments.len() - 1
             });
-        let is_governed =
-            lens == Lens::Heap && self.pacing.as_ref().is_some_and(|pacing| !pacing.is_continuous(pid));
+        let is_governed = self.pacing.as_ref().is_some_and(|pacing| !pacing.is_continuous((pid, lens)));
         if is_governed { None } else { self.link(pid, index) }
     }
 
@@ -256,7 +263,9 @@ impl Worker {
             .values()
             .flatten()
             .any(|other| other.module.id == module.id && !other.links.is_empty());
-        let batches = sites.batches(*lens, is_alone && self.linker.has(Program::MALLOC_SESSION));
+        let batches = sites.batches(*lens, |session| {
+            self.linker.has(session) && (is_alone || session != Program::MALLOC_SESSION)
+        });
         let mut links = Vec::new();
         if let Err(error) = self.linker.attach(pid, &module.file, &batches, &mut links) {
             if self.tracked.get(pid).is_some() {

@@ -8,7 +8,7 @@ use crate::{
     Error, now,
     probes::{Counters, Probes, Table},
 };
-use gpuprof_abi::allocation::{Function, Pool, Totals, WHOLE_WEIGHT};
+use gpuprof_abi::allocation::{Totals, WHOLE_WEIGHT};
 use gpuprof_recording::{Lens, ProcessId};
 use rustc_hash::FxHashMap;
 use std::{
@@ -25,6 +25,9 @@ const USUAL_COST: f64 = 3000.0;
 const USUAL_COST_CALLS: f64 = 20_000.0;
 /// A stack costs about as much as this many calls.
 const CALLS_PER_STACK: u64 = 8;
+
+/// A pid, and the lens that is governed.
+type Key = (u32, Lens);
 
 struct Paced {
     process: ProcessId,
@@ -46,8 +49,7 @@ pub struct Pacing {
     /// Microseconds of CPU samples that fell in probes.
     probe_time: Arc<AtomicU64>,
     calls: u64,
-    /// By pid.
-    processes: FxHashMap<u32, Paced>,
+    processes: FxHashMap<Key, Paced>,
 }
 
 fn cpu_time(pid: u32) -> u64 {
@@ -75,13 +77,13 @@ impl Pacing {
         })
     }
 
-    pub fn watch(&mut self, pid: u32, process: ProcessId, image: u32, can_pause: bool) {
-        if self.processes.get(&pid).is_none_or(|paced| paced.process != process) {
-            self.forget(pid);
+    pub fn watch(&mut self, key @ (pid, _): Key, process: ProcessId, image: u32, can_pause: bool) {
+        if self.processes.get(&key).is_none_or(|paced| paced.process != process) {
+            self.forget(key);
             let (governor, looked) = (Governor::new(self.max_overhead, can_pause), now());
             let due = looked + 100_000_000;
             self.processes.insert(
-                pid,
+                key,
                 Paced {
                     process,
                     image,
@@ -96,12 +98,16 @@ impl Pacing {
         }
     }
 
-    pub fn forget(&mut self, pid: u32) {
-        self.processes.remove(&pid).into_iter().for_each(|paced| _ = self.weights.remove(paced.image));
+    pub fn forget(&mut self, key: Key) {
+        self.processes
+            .remove(&key)
+            .filter(|_| key.1 == Lens::Heap)
+            .into_iter()
+            .for_each(|paced| _ = self.weights.remove(paced.image));
     }
 
-    pub fn is_continuous(&self, pid: u32) -> bool {
-        self.processes.get(&pid).is_none_or(|paced| paced.governor.phase == Phase::Continuous)
+    pub fn is_continuous(&self, key: Key) -> bool {
+        self.processes.get(&key).is_none_or(|paced| paced.governor.phase == Phase::Continuous)
     }
 
     pub fn time_to_next(&self) -> Option<Duration> {
@@ -109,14 +115,14 @@ impl Pacing {
     }
 
     /// Returns the phase before and after.
-    fn step(&mut self, pid: u32) -> Option<(Phase, &Paced)> {
-        let paced = self.processes.get_mut(&pid)?;
-        let calls = self.totals.get(paced.image).map_or(paced.calls, |totals| {
-            let heap = Function::ALL
-                .iter()
-                .zip(totals.functions)
-                .filter(|(function, _)| function.pool() == Pool::Heap);
-            heap.map(|(_, sums)| sums.count + sums.failures).sum::<u64>() + CALLS_PER_STACK * totals.stacks
+    fn step(&mut self, key @ (pid, lens): Key) -> Option<(Phase, &Paced)> {
+        let paced = self.processes.get_mut(&key)?;
+        let calls = self.totals.get(paced.image).map_or(paced.calls, |totals| match lens {
+            Lens::Heap => {
+                totals.functions.iter().map(|sums| sums.count + sums.failures).sum::<u64>()
+                    + CALLS_PER_STACK * totals.stacks
+            }
+            _ => totals.tensors,
         });
         let new_calls = calls.saturating_sub(std::mem::replace(&mut paced.calls, calls));
         self.calls += new_calls;
@@ -143,6 +149,7 @@ impl Pacing {
             parallelism,
         }) as u64);
         match paced.governor.phase {
+            _ if lens != Lens::Heap => {}
             Phase::Continuous => {}
             Phase::Window { weight } => {
                 self.counters.start_window();
@@ -157,17 +164,17 @@ impl Pacing {
 impl Worker {
     pub(super) fn pace(&mut self) -> Option<()> {
         let due = self.pacing.as_ref()?.processes.iter().filter(|(_, paced)| paced.due <= now());
-        for pid in due.map(|(&pid, _)| pid).collect::<Vec<_>>() {
+        for (pid, lens) in due.map(|(&key, _)| key).collect::<Vec<_>>() {
             let cap = 100.0 * self.pacing.as_ref()?.max_overhead;
-            let (before, paced) = self.pacing.as_mut()?.step(pid)?;
+            let (before, paced) = self.pacing.as_mut()?.step((pid, lens))?;
             let (process, phase) = (paced.process, paced.governor.phase);
             match phase {
                 Phase::Continuous => continue,
-                Phase::Window { .. } => self.resume(pid, Lens::Heap),
-                Phase::Gap | Phase::Dropped => self.pause(pid, Lens::Heap),
+                Phase::Window { .. } => self.resume(pid, lens),
+                Phase::Gap | Phase::Dropped => self.pause(pid, lens),
             }
             let done = match (before, phase) {
-                (_, Phase::Dropped) => "was dropped, so heap figures cover only the time until then",
+                (_, Phase::Dropped) => "was dropped, so its figures cover only the time until then",
                 (Phase::Continuous, _) => {
                     "went on in short windows, from which bytes allocated and counts are estimated"
                 }
@@ -177,9 +184,9 @@ impl Worker {
                 .and_then(|it| it.stat())
                 .map(|stat| stat.comm)
                 .unwrap_or_default();
-            self.report(Report::Uncovered { process, lens: Lens::Heap, since: now() });
+            self.report(Report::Uncovered { process, lens, since: now() });
             self.report(Report::Notice(format!(
-                "the heap lens cost {name} more than {cap:.0}%, and {done}; for what memory is held, see rss, or pass `--max-overhead off`"
+                "the {lens} lens cost {name} more than {cap:.0}%, and {done}; for what memory is held, see rss, or pass `--max-overhead off`"
             )));
         }
         Some(())

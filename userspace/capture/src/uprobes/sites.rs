@@ -1,12 +1,12 @@
 //! Which functions of a file each lens probes, and where.
 
 use super::{
-    allocators,
+    allocators, cuda,
     links::Program,
     placement::{edges, place},
 };
 use crate::process::Module;
-use gpuprof_abi::allocation::{Function, Pool};
+use gpuprof_abi::{allocation::Function, cuda::Request};
 use gpuprof_elf::Symbol;
 use gpuprof_recording::Lens;
 
@@ -19,17 +19,15 @@ pub struct Batch {
 
 struct Site {
     lens: Lens,
-    function: Function,
     offset: u64,
+    cookie: u64,
+    releases: bool,
+    needs_return: bool,
+    /// Whether a session program can stand in for the two at its entry and its return.
+    suits_session: bool,
 }
 
-pub struct Sites {
-    sites: Vec<Site>,
-    /// The eval loop's offset.
-    eval_loop: Option<u64>,
-    /// Whether its `malloc` is known to call no other allocator. A wrapper's does.
-    malloc_is_leaf: bool,
-}
+pub struct Sites(Vec<Site>);
 
 impl Sites {
     pub fn find(module: &Module, lenses: &[Lens]) -> Self {
@@ -40,57 +38,76 @@ impl Sites {
             all_edges.extend(edges(address, elf.bytes_from(address).unwrap_or_default()));
             elf.offset_of(address)
         };
-        for (lens, pool) in
-            [(Lens::Heap, Pool::Heap), (Lens::Gpu, Pool::Gpu)].into_iter().filter(|it| lenses.contains(&it.0))
+        // A wrapper's `malloc` calls another allocator, and glibc's is known not to.
+        let malloc_is_leaf = elf.exported("gnu_get_libc_version").is_some();
+        for (function, symbol) in
+            lenses.contains(&Lens::Heap).then(|| allocators::find(module)).into_iter().flatten()
         {
-            for (function, symbol) in allocators::find(module, pool) {
-                sites.extend(offset_in(symbol, function.arguments()).map(|offset| Site {
-                    lens,
-                    function,
-                    offset,
-                }));
-            }
+            sites.extend(offset_in(symbol, function.arguments()).map(|offset| Site {
+                lens: Lens::Heap,
+                offset,
+                cookie: function as u64,
+                releases: function.releases(),
+                needs_return: function.needs_return(),
+                suits_session: malloc_is_leaf && function == Function::Malloc,
+            }));
+        }
+        let watches_calls = lenses.contains(&Lens::Gpu) || lenses.contains(&Lens::Tensor);
+        let calls = watches_calls.then(|| cuda::find(module)).into_iter().flatten();
+        for (action, request, symbol) in calls.filter(|entry| lenses.contains(&entry.0.lens())) {
+            let needs_return = !request.has(Request::ENTRY_ONLY);
+            sites.extend(offset_in(symbol, action.registers()).map(|offset| Site {
+                lens: action.lens(),
+                offset,
+                cookie: request.0,
+                releases: action.releases(),
+                needs_return,
+                suits_session: needs_return,
+            }));
         }
         let runtime = module.runtime().filter(|_| lenses.contains(&Lens::Calls));
-        let eval_loop = runtime.and_then(|runtime| offset_in(runtime.eval_loop, 2));
+        sites.extend(runtime.and_then(|runtime| offset_in(runtime.eval_loop, 2)).map(|offset| Site {
+            lens: Lens::Calls,
+            offset,
+            cookie: 0,
+            releases: false,
+            needs_return: false,
+            suits_session: false,
+        }));
         module
             .is_allocator
             .fetch_or(sites.iter().any(|site| site.lens == Lens::Heap), std::sync::atomic::Ordering::Relaxed);
         let _ = module.probe_edges.set(all_edges);
-        sites.sort_by_key(|site| !site.function.releases());
-        Self { sites, eval_loop, malloc_is_leaf: elf.exported("gnu_get_libc_version").is_some() }
+        sites.sort_by_key(|site| !site.releases);
+        Self(sites)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sites.is_empty() && self.eval_loop.is_none()
+        self.0.is_empty()
     }
 
     pub fn has(&self, lens: Lens) -> bool {
-        self.sites.iter().any(|site| site.lens == lens) || (lens == Lens::Calls && self.eval_loop.is_some())
+        self.0.iter().any(|site| site.lens == lens)
     }
 
     /// In the order in which they must be set: returns before entries, and frees before allocations.
     /// Otherwise a call made while the probes go in could be seen to start and never to end, or a
     /// block to be allocated and never freed.
-    pub fn batches(&self, lens: Lens, with_session: bool) -> Vec<Batch> {
-        let is_session = |function| with_session && self.malloc_is_leaf && function == Function::Malloc;
-        let batch = |program, takes: &dyn Fn(Function) -> bool| {
-            let sites = self.sites.iter().filter(|site| site.lens == lens && takes(site.function));
-            Batch { program, points: sites.map(|site| (site.offset, site.function as u64)).collect() }
+    pub fn batches(&self, lens: Lens, allows: impl Fn(Program) -> bool) -> Vec<Batch> {
+        let [on_return, on_entry, session] = match lens {
+            Lens::Heap => [Program::ALLOCATOR_RETURN, Program::ALLOCATOR_ENTRY, Program::MALLOC_SESSION],
+            Lens::Calls => [Program::EVAL_ENTRY; 3],
+            _ => [Program::CUDA_RETURN, Program::CUDA_ENTRY, Program::CUDA_SESSION],
+        };
+        let is_session = |site: &Site| site.suits_session && allows(session);
+        let batch = |program, takes: &dyn Fn(&Site) -> bool| {
+            let sites = self.0.iter().filter(|site| site.lens == lens && takes(site));
+            Batch { program, points: sites.map(|site| (site.offset, site.cookie)).collect() }
         };
         let batches = [
-            batch(Program::ALLOCATOR_RETURN, &|function| function.needs_return() && !is_session(function)),
-            batch(Program::ALLOCATOR_ENTRY, &|function| !is_session(function)),
-            batch(Program::MALLOC_SESSION, &is_session),
-            Batch {
-                program: Program::EVAL_ENTRY,
-                points: self
-                    .eval_loop
-                    .filter(|_| lens == Lens::Calls)
-                    .map(|at| (at, 0))
-                    .into_iter()
-                    .collect(),
-            },
+            batch(on_return, &|site| site.needs_return && !is_session(site)),
+            batch(on_entry, &|site| !is_session(site)),
+            batch(session, &is_session),
         ];
         batches.into_iter().filter(|batch| !batch.points.is_empty()).collect()
     }

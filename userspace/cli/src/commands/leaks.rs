@@ -1,6 +1,7 @@
 use crate::reading::{Reading, Tabling};
 use anyhow::{Result, ensure};
-use gpuprof_recording::Lens;
+use gpuprof_analysis::Metric;
+use gpuprof_recording::Pool;
 
 #[derive(clap::Args)]
 pub struct Leaks {
@@ -14,11 +15,25 @@ impl Leaks {
     pub fn run(self) -> Result<()> {
         let profile = self.reading.profile()?;
         ensure!(
-            profile.start.has(Lens::Rss) || profile.start.has(Lens::Heap),
+            Pool::ALL.iter().any(|pool| profile.start.has(pool.lens())),
             "this recording has no memory lens: capture again with `--lenses cpu,rss,heap`"
         );
         let view = self.reading.view(&profile);
-        let leaks = view.leaks(self.tabling.top.unwrap_or(5));
+        let mut leaks = view.leaks(self.tabling.top.unwrap_or(5));
+        match self.reading.metric {
+            None => {}
+            Some(Metric::Memory(Pool::Rss | Pool::Heap, _)) => leaks.pools.clear(),
+            Some(Metric::Memory(pool, _)) => {
+                self.reading.checked_metric(&profile)?;
+                leaks.pools.retain(|growth| growth.pool == pool);
+                (leaks.processes, leaks.tree) = Default::default();
+            }
+            Some(_) => {
+                return Err(crate::values::usage_error(
+                    "leaks is about memory: give a metric such as tensor-live, or none",
+                ));
+            }
+        }
         self.tabling.print(&leaks, |out| gpuprof_report::leaks::write(&view, &leaks, out))
     }
 }

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 mod attach;
+mod cuda;
 mod doctor;
 mod dump;
 mod export;
@@ -32,6 +33,8 @@ pub enum Command {
     Summary(summary::Summary),
     /// Show allocation totals, sizes, allocators, top sites and short-lived blocks
     Stats(stats::Stats),
+    /// Show device memory, tensors, launches, waits, copies, and the launches behind a CUDA error
+    Cuda(cuda::Cuda),
     /// Draw an interactive flame graph
     Flamegraph(flamegraph::Flamegraph),
     /// Write a recording in another tool's format
@@ -49,6 +52,7 @@ impl Command {
             Self::Leaks(command) => command.run(),
             Self::Summary(command) => command.run(),
             Self::Stats(command) => command.run(),
+            Self::Cuda(command) => command.run(),
             Self::Flamegraph(command) => command.run(),
             Self::Export(command) => command.run(),
         }

@@ -4,7 +4,7 @@ use crate::{
 };
 use anyhow::Result;
 use gpuprof_analysis::{Measure, Metric};
-use gpuprof_recording::{Lens, Pool};
+use gpuprof_recording::Pool;
 
 #[derive(clap::Args)]
 pub struct Stats {
@@ -24,8 +24,10 @@ impl Stats {
                     "stats is about memory: give a metric such as rss-allocated, or none",
                 ));
             }
-            None if profile.start.has(Lens::Rss) && !profile.start.has(Lens::Heap) => Pool::Rss,
-            None => Pool::Heap,
+            None => [Pool::Heap, Pool::Rss, Pool::Gpu, Pool::Tensor]
+                .into_iter()
+                .find(|pool| profile.start.has(pool.lens()))
+                .unwrap_or(Pool::Heap),
         };
         self.reading.metric = Some(Metric::Memory(pool, Measure::Allocated));
         self.reading.checked_metric(&profile)?;

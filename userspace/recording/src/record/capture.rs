@@ -15,11 +15,12 @@ pub enum Lens {
     Rss,
     Heap,
     Gpu,
+    Tensor,
 }
 
 impl Lens {
-    pub const ALL: [Self; 7] =
-        [Self::Cpu, Self::Wall, Self::Gil, Self::Calls, Self::Rss, Self::Heap, Self::Gpu];
+    pub const ALL: [Self; 8] =
+        [Self::Cpu, Self::Wall, Self::Gil, Self::Calls, Self::Rss, Self::Heap, Self::Gpu, Self::Tensor];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -30,6 +31,7 @@ impl Lens {
             Self::Rss => "rss",
             Self::Heap => "heap",
             Self::Gpu => "gpu",
+            Self::Tensor => "tensor",
         }
     }
 }
@@ -89,7 +91,7 @@ pub struct Losses {
     pub untracked_blocks: u64,
     /// Allocator calls that are missing even from the totals.
     pub uncounted_calls: u64,
-    /// Forks, execs and exits.
+    /// Forks, execs, exits and fatal signals.
     pub process_events: u64,
     pub waits: u64,
     /// Entries to the eval loop.
@@ -98,6 +100,8 @@ pub struct Losses {
     pub pages: u64,
     /// System calls that released memory.
     pub unmaps: u64,
+    /// Calls to CUDA, and tensors made or freed.
+    pub gpu_calls: u64,
 }
 
 /// Something that limits what the recording shows, in words for the user.

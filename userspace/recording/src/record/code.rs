@@ -15,6 +15,8 @@ pub enum FrameKind {
     Kernel,
     /// Not code, but a word on what is missing here: see [`marker`].
     Marker,
+    /// The leaf of a CUDA call: its kernel, its direction or its function.
+    Gpu,
 }
 
 /// The names of [`FrameKind::Marker`] frames.

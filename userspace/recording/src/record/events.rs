@@ -69,10 +69,11 @@ pub enum Pool {
     Rss,
     Heap,
     Gpu,
+    Tensor,
 }
 
 impl Pool {
-    pub const ALL: [Self; 3] = [Self::Rss, Self::Heap, Self::Gpu];
+    pub const ALL: [Self; 4] = [Self::Rss, Self::Heap, Self::Gpu, Self::Tensor];
 
     /// The lens that fills it.
     pub fn lens(self) -> Lens {
@@ -80,6 +81,7 @@ impl Pool {
             Self::Rss => Lens::Rss,
             Self::Heap => Lens::Heap,
             Self::Gpu => Lens::Gpu,
+            Self::Tensor => Lens::Tensor,
         }
     }
 
@@ -96,11 +98,41 @@ pub mod page_kind {
     pub const COPY_ON_WRITE: &str = "copy-on-write";
 }
 
+/// Where memory is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Place {
+    /// As its process numbers them, if that is known.
+    Device(Option<u8>),
+    /// It moves between the host and devices as it is used.
+    Managed,
+    /// Host memory that CUDA has pinned.
+    Pinned,
+    #[default]
+    Host,
+}
+
+impl Place {
+    pub fn is_on_device(self) -> bool {
+        matches!(self, Self::Device(_) | Self::Managed)
+    }
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Device(Some(device)) => format!("cuda:{device}"),
+            Self::Device(None) => "cuda:?".into(),
+            Self::Managed => "managed".into(),
+            Self::Pinned => "pinned host".into(),
+            Self::Host => "host".into(),
+        }
+    }
+}
+
 /// One way of getting memory, such as `calloc`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Allocator {
     pub pool: Pool,
     pub name: String,
+    pub place: Place,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

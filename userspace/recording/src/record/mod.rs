@@ -4,12 +4,14 @@ mod capture;
 mod code;
 mod events;
 mod gauges;
+mod gpu;
 mod process;
 
 pub use capture::*;
 pub use code::*;
 pub use events::*;
 pub use gauges::*;
+pub use gpu::*;
 pub use process::*;
 
 use crate::StackId;
@@ -61,6 +63,7 @@ records! {
     22 Mapping,
     23 Thread,
     24 ProcessEnd,
+    25 Crash,
     30 Sample,
     31 Allocator,
     32 Allocation,
@@ -72,22 +75,51 @@ records! {
     40 Usage,
     41 Limit,
     42 Baseline,
+    50 Launch,
+    51 Transfer,
+    52 GpuWait,
+    53 Completion,
+    54 GpuError,
+    55 TensorCache,
+    56 TensorShortage,
+    57 Device,
+    58 DeviceReading,
+    59 DeviceUse,
+    60 Unavailable,
 }
 
-impl Record {
-    /// The stack of an event that has one.
-    pub fn stack_mut(&mut self) -> Option<&mut StackId> {
-        self.moment_mut().map(|moment| &mut moment.stack)
-    }
+macro_rules! events {
+    ($($kind:ident),*) => {
+        impl Record {
+            /// When and where an event with a stack happened.
+            pub fn moment(&self) -> Option<Moment> {
+                match self {
+                    $(Self::$kind(event) => Some(event.at),)*
+                    _ => None,
+                }
+            }
 
-    fn moment_mut(&mut self) -> Option<&mut Moment> {
-        match self {
-            Self::Sample(Sample { at, .. })
-            | Self::Wait(Wait { at, .. })
-            | Self::Calls(Calls { at, .. })
-            | Self::Allocation(Allocation { at, .. })
-            | Self::FailedAllocation(FailedAllocation { at, .. }) => Some(at),
-            _ => None,
+            /// The stack of an event that has one.
+            pub fn stack_mut(&mut self) -> Option<&mut StackId> {
+                match self {
+                    $(Self::$kind(event) => Some(&mut event.at.stack),)*
+                    _ => None,
+                }
+            }
         }
-    }
+    };
 }
+
+events!(
+    Sample,
+    Wait,
+    Calls,
+    Allocation,
+    FailedAllocation,
+    Crash,
+    Launch,
+    Transfer,
+    GpuWait,
+    GpuError,
+    TensorShortage
+);

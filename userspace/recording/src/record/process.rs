@@ -1,6 +1,6 @@
 //! Records that describe processes and threads.
 
-use crate::{Micros, ProcessId};
+use crate::{Micros, Moment, ProcessId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,4 +70,13 @@ pub struct ProcessEnd {
     pub time: Micros,
     pub process: ProcessId,
     pub ending: Ending,
+}
+
+/// A thread took a signal that ends its process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Crash {
+    pub at: Moment,
+    pub signal: u8,
+    /// The address at fault; absent if the signal was sent, as by `abort` or `kill`.
+    pub address: Option<u64>,
 }

@@ -6,28 +6,14 @@ use crate::{
     units::{bytes, count, counted, time},
 };
 use gpuprof_analysis::{
-    View, file_name,
-    overview::{Held, Memory, OutOfMemory, Overview, Resident, Row},
+    View,
+    cuda::explain,
+    file_name,
+    overview::{Held, InPlace, Memory, Resident, Row},
 };
 use gpuprof_recording::Pool;
 
-pub fn death(view: &View, death: &OutOfMemory, out: &mut Terminal) {
-    let limit = death.limit.map(|limit| format!(", under a limit of {}", bytes(limit))).unwrap_or_default();
-    out.heading(
-        "Out of memory",
-        &format!("the kernel killed {} at {} resident{limit}", death.label, bytes(death.resident)),
-    );
-    let rows = death.own_lines.iter().map(|row| {
-        vec![
-            format!("~{}", bytes(row.figures.own)),
-            describe(view, &row.group),
-            row.source.clone().unwrap_or_default(),
-        ]
-    });
-    out.table(&["held then", "own line", ""], 1, rows);
-}
-
-fn reconciliation(resident: &Resident, out: &mut Terminal) {
+pub(super) fn reconciliation(resident: &Resident, out: &mut Terminal) {
     let kinds: Vec<_> =
         resident.attributed.iter().map(|(kind, &size)| format!("~{} {kind}", bytes(size))).collect();
     let charged = if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") };
@@ -52,11 +38,17 @@ fn reconciliation(resident: &Resident, out: &mut Terminal) {
     }
 }
 
-pub fn pool(view: &View, pool: Pool, memory: &Memory, overview: &Overview, out: &mut Terminal) {
+pub fn pool(view: &View, pool: Pool, memory: &Memory, out: &mut Terminal) {
     let (title, verb, unit, absent) = match pool {
         Pool::Rss => ("RSS", "made resident", "fault", ""),
         Pool::Heap => ("Heap", "allocated", "call", "not available: no allocator was probed"),
         Pool::Gpu => ("GPU", "allocated", "call", "not available: no CUDA runtime was found in the target"),
+        Pool::Tensor => (
+            "Tensors",
+            "allocated",
+            "tensor",
+            "not available: PyTorch 1.13 or later was not found in the target",
+        ),
     };
     if !memory.probed {
         return out.heading(title, absent);
@@ -86,7 +78,7 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, overview: &Overview, out: 
         title,
         &format!(
             "{allocated}{}{held}",
-            match overview.launched {
+            match view.profile.start.launched {
                 _ if view.is_narrowed() => " within the filters",
                 true => "",
                 false => " since the attach",
@@ -114,9 +106,22 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, overview: &Overview, out: 
             );
         }
     }
-    overview.resident.iter().filter(|_| pool == Pool::Rss).for_each(|resident| reconciliation(resident, out));
+    places(&memory.places, out);
+    let caches = memory.caches.iter().map(|cache| {
+        let sizes = [cache.allocated, cache.reserved, cache.most_allocated, cache.most_reserved].map(bytes);
+        sizes.into_iter().chain([cache.place.clone(), cache.label.clone()]).collect()
+    });
+    out.table(
+        &["allocated", "reserved", "most allocated", "most reserved", "PyTorch's cache", "process"],
+        4,
+        caches,
+    );
     let failures = memory.failures.iter().map(|Row { group, figures: failure, .. }| {
-        let result = if failure.code == 0 { "null".into() } else { format!("error {}", failure.code) };
+        let result = match failure.code {
+            0 => "null".into(),
+            code if pool == Pool::Gpu => format!("{} ({code})", explain(code).0),
+            code => format!("error {code}"),
+        };
         vec![
             count(failure.calls),
             bytes(failure.largest),
@@ -125,4 +130,10 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, overview: &Overview, out: 
         ]
     });
     out.table(&["failed", "largest", "call", "own line"], 2, failures);
+}
+
+pub fn places(places: &[InPlace], out: &mut Terminal) {
+    let rows =
+        places.iter().map(|it| vec![bytes(it.peak), bytes(it.live), it.place.clone(), it.label.clone()]);
+    out.table(&["own peak", "live", "where", "process"], 2, rows);
 }

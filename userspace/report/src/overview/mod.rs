@@ -1,6 +1,7 @@
 //! `gpuprof report` as text.
 
-mod memory;
+pub(crate) mod disasters;
+pub(crate) mod memory;
 mod waiting;
 
 use crate::{
@@ -15,8 +16,12 @@ use gpuprof_analysis::{
 use gpuprof_recording::Pool;
 
 pub fn write(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) {
+    disasters::cuda_errors(view, &overview.cuda_errors, out);
+    overview.tensor_out_of_memory.iter().for_each(|shortage| disasters::tensor_shortage(view, shortage, out));
+    // Ranks tend to die alike.
+    overview.crashes.iter().take(rows.div_ceil(2)).for_each(|crash| disasters::crash(view, crash, out));
+    overview.out_of_memory.iter().for_each(|death| disasters::death(view, death, out));
     processes(view, overview, rows, out);
-    overview.out_of_memory.iter().for_each(|death| memory::death(view, death, out));
     if let Some(section) = &overview.cpu {
         cpu(view, section, out);
     }
@@ -32,8 +37,17 @@ pub fn write(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) 
     overview.gil.iter().filter(|_| has_python).for_each(|section| waiting::gil(view, section, out));
     overview.calls.iter().filter(|_| has_python).for_each(|section| waiting::calls(view, section, out));
     for (&pool, section) in &overview.memory {
-        memory::pool(view, pool, section, overview, out);
+        // Most programs are not PyTorch's.
+        if pool != Pool::Tensor || section.held.count > 0 || overview.memory.len() == 1 {
+            memory::pool(view, pool, section, out);
+        }
+        overview
+            .resident
+            .iter()
+            .filter(|_| pool == Pool::Rss)
+            .for_each(|resident| memory::reconciliation(resident, out));
     }
+    overview.gpu.iter().for_each(|gpu| crate::cuda::activity(view, gpu, false, out));
     capture(overview, out);
 }
 
@@ -154,9 +168,17 @@ fn stacks(name: &str, quality: &Quality) -> Option<String> {
 
 fn capture(overview: &Overview, out: &mut Terminal) {
     let losses = &overview.losses;
-    let lost = [losses.samples, losses.allocations, losses.frees, losses.waits, losses.pages, losses.unmaps]
-        .into_iter()
-        .fold(0, u64::saturating_add);
+    let lost = [
+        losses.samples,
+        losses.allocations,
+        losses.frees,
+        losses.waits,
+        losses.pages,
+        losses.unmaps,
+        losses.gpu_calls,
+    ]
+    .into_iter()
+    .fold(0, u64::saturating_add);
     out.heading("Capture", &format!("{} lost", counted(lost, "event")));
     let cpu = overview.cpu.iter().filter_map(|cpu| stacks("CPU stack", &cpu.quality));
     let memory = overview

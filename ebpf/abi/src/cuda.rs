@@ -1,0 +1,83 @@
+//! Calls to CUDA and to PyTorch's allocators. The probes know no function by name: each attach cookie
+//! says what to read, and userspace says what it means.
+
+use crate::{
+    event::{Header, Who},
+    recall::Recall,
+};
+
+/// Six come in registers, and the rest on the stack.
+pub const ARGUMENTS: usize = 10;
+pub const DETAIL: usize = 1024;
+/// How many threads may call these functions at once.
+pub const MAX_CALLERS: u32 = 4096;
+/// What a query answers while the work goes on. It is no failure.
+pub const NOT_READY: u32 = 600;
+
+/// An attach cookie. Its low 16 bits are the function's number.
+#[derive(Clone, Copy, Debug)]
+pub struct Request(pub u64);
+
+impl Request {
+    /// Take a stack even if the call succeeds.
+    pub const STACK: u64 = 1 << 16;
+    /// Take one if the second argument is positive.
+    pub const STACK_IF_POSITIVE: u64 = 1 << 17;
+    pub const MANY_ARGUMENTS: u64 = 1 << 18;
+    /// Report the call as it starts. Its return is not probed.
+    pub const ENTRY_ONLY: u64 = 1 << 19;
+    /// Stream 0 is the thread's own.
+    pub const PER_THREAD: u64 = 1 << 20;
+    pub const TENSOR: u64 = 1 << 21;
+
+    /// Has `Call::read[slot]` filled with word number `word` of what an argument points at.
+    pub const fn read(slot: u64, argument: u64, word: u64) -> u64 {
+        (word << 4 | (argument + 1)) << (24 + 8 * slot)
+    }
+
+    /// Has a [`Detail`] sent, of so many words that an argument points at; for 0, of a string.
+    pub const fn detail(argument: u64, words: u64) -> u64 {
+        Self::read(2, argument, words)
+    }
+
+    #[inline(always)]
+    pub fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+
+    pub fn number(self) -> usize {
+        self.0 as u16 as usize
+    }
+
+    /// The argument and the number that [`Self::read`] or [`Self::detail`] put in a slot.
+    #[inline(always)]
+    pub fn pointer(self, slot: u64) -> Option<(usize, u64)> {
+        let field = self.0 >> (24 + 8 * slot);
+        Some((((field & 15) as usize).checked_sub(1)?, field >> 4 & if slot == 2 { 63 } else { 15 }))
+    }
+}
+
+shared! {
+    /// The outermost call of a thread: the driver's calls inside the runtime's are part of it.
+    pub struct Call {
+        pub header: Header,
+        pub who: Who,
+        pub name: [u8; 16],
+        pub request: u64,
+        pub start: u64,
+        pub end: u64,
+        pub result: u64,
+        /// The address that it returns to.
+        pub caller: u64,
+        pub recall: Recall,
+        pub arguments: [u64; ARGUMENTS],
+        pub read: [u64; 2],
+    }
+
+    /// It comes just before its thread's call.
+    pub struct Detail {
+        pub header: Header,
+        pub tid: u64,
+        pub bytes: [u8; DETAIL],
+    }
+}

@@ -1,0 +1,201 @@
+//! The `gpu` and `tensor` lenses: every call is sent, with the arguments that its cookie asks for.
+
+use crate::{
+    allocation::totals::count_tensor,
+    memory::{User, arguments, later_arguments, opaque},
+    output::{now, send},
+    recall::{Memo, recall_stack},
+    settings::{count, stopped},
+    stack::{send_memory_stack, send_stack},
+    task::{profiled, thread_key},
+};
+use aya_ebpf::{
+    EbpfContext,
+    bindings::BPF_NOEXIST,
+    helpers::generated::{
+        bpf_get_attach_cookie, bpf_get_current_comm, bpf_get_func_ip, bpf_probe_read_user,
+        bpf_probe_read_user_str,
+    },
+    macros::{map, uprobe, uretprobe},
+    maps::{Array, HashMap},
+    programs::{ProbeContext, RetProbeContext},
+};
+use core::ffi::c_void;
+use gpuprof_abi::{
+    arch::Registers,
+    cuda::{ARGUMENTS, Call, DETAIL, Detail, NOT_READY, Request},
+    event::{Kind, Who},
+    python::Memory,
+    recall::{Recall, mix},
+    settings::Counter,
+};
+
+/// By the kernel's thread id. Userspace sets the size.
+#[map]
+pub static CALLERS: HashMap<u32, Caller> = HashMap::with_max_entries(1, 0);
+/// A zeroed value to start an entry from.
+#[map]
+static NO_CALLER: Array<Caller> = Array::with_max_entries(1, 0);
+
+/// The driver's calls lie at most this far down the stack from the runtime's call around them.
+const NESTING_REACH: u64 = 256 << 10;
+
+#[repr(C)]
+pub struct Caller {
+    who: Who,
+    /// At the entry of the call in progress; 0 if there is none.
+    stack_pointer: u64,
+    request: u64,
+    start: u64,
+    arguments: [u64; ARGUMENTS],
+    memo: Memo,
+}
+
+impl Caller {
+    #[inline(always)]
+    fn existing() -> Option<&'static mut Self> {
+        CALLERS.get_ptr_mut(thread_key()).map(|caller| unsafe { &mut *caller })
+    }
+
+    #[inline(always)]
+    fn current() -> Option<&'static mut Self> {
+        Self::existing().or_else(|| {
+            let who = profiled()?;
+            if CALLERS.insert(thread_key(), NO_CALLER.get(0)?, BPF_NOEXIST.into()).is_err() {
+                count(Counter::LostGpuCalls);
+            }
+            let caller = Self::existing()?;
+            caller.who = who;
+            Some(caller)
+        })
+    }
+
+    #[inline(always)]
+    fn pointer(&self, slot: u64) -> Option<(u64, u64)> {
+        let (argument, number) = Request(self.request).pointer(slot)?;
+        Some((*self.arguments.get(opaque(argument as u64))?, number))
+    }
+
+    #[inline(always)]
+    fn read(&self, slot: u64) -> u64 {
+        self.pointer(slot).and_then(|(address, word)| User.word(address.wrapping_add(8 * word))).unwrap_or(0)
+    }
+}
+
+#[uprobe]
+pub fn cuda_entry(context: ProbeContext) -> u32 {
+    enter(context.as_ptr());
+    0
+}
+
+#[uretprobe]
+pub fn cuda_return(context: RetProbeContext) -> u32 {
+    leave(context.as_ptr());
+    0
+}
+
+/// As `malloc_session`: here it saves the return probe of the driver's call inside the runtime's.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+pub extern "C" fn cuda_session(context: *mut c_void) -> u32 {
+    if unsafe { (*context.cast::<Registers>()).ip != bpf_get_func_ip(context) } {
+        leave(context);
+        return 0;
+    }
+    u32::from(!enter(context))
+}
+
+/// Returns whether the call's return is awaited.
+#[inline(always)]
+fn enter(context: *mut c_void) -> bool {
+    let registers = unsafe { &*context.cast::<Registers>() };
+    let Some(caller) =
+        Caller::current().filter(|caller| caller.stack_pointer.wrapping_sub(registers.sp) >= NESTING_REACH)
+    else {
+        return false;
+    };
+    let request = Request(unsafe { bpf_get_attach_cookie(context) });
+    let [a, b, c, d, e, f, on_stack @ ..] = &mut caller.arguments;
+    ([*a, *b, *c], [*d, *e, *f]) = (arguments(registers), later_arguments(registers));
+    if request.has(Request::MANY_ARGUMENTS) {
+        let above_return_address = registers.sp.wrapping_add(8) as *const c_void;
+        unsafe {
+            bpf_probe_read_user(
+                on_stack.as_mut_ptr().cast(),
+                size_of_val(on_stack) as u32,
+                above_return_address,
+            )
+        };
+    }
+    (caller.request, caller.start) = (request.0, now());
+    if request.has(Request::ENTRY_ONLY) {
+        send_call(caller, 0, registers.ip, registers.sp);
+        return false;
+    }
+    caller.stack_pointer = registers.sp;
+    true
+}
+
+#[inline(always)]
+fn leave(context: *mut c_void) {
+    let registers = unsafe { &*context.cast::<Registers>() };
+    if let Some(caller) =
+        Caller::existing().filter(|caller| caller.stack_pointer != 0 && registers.sp > caller.stack_pointer)
+    {
+        caller.stack_pointer = 0;
+        send_call(caller, registers.result() as u32, registers.ip, registers.sp);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn send_call(caller: *mut Caller, result: u32, address: u64, stack_pointer: u64) -> u32 {
+    let Some(caller) = (unsafe { caller.as_mut() }).filter(|_| result != NOT_READY && !stopped()) else {
+        return 0;
+    };
+    let (request, image, end) = (Request(caller.request), caller.who.image, now());
+    let is_positive = request.has(Request::STACK_IF_POSITIVE) && caller.arguments[1] as i64 > 0;
+    let mut stack = 0;
+    caller.memo.recall = Recall { place: 0, hash: 0, stack: 0 };
+    if request.has(Request::STACK) || is_positive || result != 0 {
+        if request.has(Request::TENSOR) {
+            count_tensor(image);
+        }
+        recall_stack(&raw mut caller.memo, image, mix(mix(0, address), stack_pointer), stack_pointer);
+        if caller.memo.recall.hash == 0 {
+            stack = if result == 0 { send_memory_stack(image) } else { send_stack(image) };
+        }
+    }
+    let sent = (result != 0 || send_detail(caller) != 0)
+        && send(Kind::CudaCall, stack, |call: &mut Call| {
+            (call.who, call.request, call.start, call.end) = (caller.who, request.0, caller.start, end);
+            (call.result, call.caller, call.recall) = (result.into(), address, caller.memo.recall);
+            (call.arguments, call.read) = (caller.arguments, [caller.read(0), caller.read(1)]);
+            unsafe { bpf_get_current_comm(call.name.as_mut_ptr().cast(), 16) };
+            true
+        });
+    if !sent {
+        count(Counter::LostGpuCalls);
+    }
+    0
+}
+
+/// Returns 0 if one was asked for and could not be sent.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn send_detail(caller: *const Caller) -> u32 {
+    let Some(caller) = (unsafe { caller.as_ref() }) else { return 0 };
+    let Some((address, words)) = caller.pointer(2) else { return 1 };
+    u32::from(send(Kind::CudaDetail, 0, |detail: &mut Detail| {
+        detail.tid = caller.who.tid.into();
+        let (to, from) = (detail.bytes.as_mut_ptr().cast(), address as *const c_void);
+        match opaque(8 * words) {
+            size @ 1..=DETAIL => unsafe { bpf_probe_read_user(to, size as u32, from) == 0 },
+            _ => {
+                // A name that cannot be read leaves its kernel unnamed, and loses nothing else.
+                unsafe { bpf_probe_read_user_str(to, DETAIL as u32, from) };
+                true
+            }
+        }
+    }))
+}

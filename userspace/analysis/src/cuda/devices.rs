@@ -1,0 +1,117 @@
+//! What NVML saw, and what PyTorch's cache held.
+
+use crate::View;
+use gpuprof_recording::{DeviceReading, Place};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// NVML's bits that mean a device was held back. The others say that it is idle, or was set that way.
+const THROTTLING: [(u32, &str); 5] = [
+    (2, "power cap"),
+    (3, "hardware slowdown"),
+    (5, "heat"),
+    (6, "heat, by the hardware"),
+    (7, "power brake"),
+];
+
+/// Each figure is absent where NVML does not offer it, and is for all processes together.
+#[derive(Serialize)]
+pub struct Device {
+    pub index: u32,
+    pub name: String,
+    pub uuid: String,
+    pub mean_utilisation: Option<f64>,
+    pub most_memory: Option<u64>,
+    pub memory_total: Option<u64>,
+    pub mean_watts: Option<f64>,
+    pub most_celsius: Option<u32>,
+    /// The share of the time, by cause.
+    pub throttled: Option<BTreeMap<&'static str, f64>>,
+    pub timeline: Vec<DeviceReading>,
+}
+
+#[derive(Serialize)]
+pub struct ProcessOnDevices {
+    pub label: String,
+    pub pid: u32,
+    /// By NVML's numbering.
+    pub devices: Vec<u32>,
+    pub most_memory: Option<u64>,
+    pub mean_utilisation: Option<f64>,
+    /// At the last moment at which both were known: what the probes had seen allocated, and how much more
+    /// NVML counted. That is the context, libraries' code, and whatever was allocated before the attach.
+    pub probed: Option<u64>,
+    pub context_and_other: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct Cache {
+    pub label: String,
+    pub pid: u32,
+    pub place: String,
+    pub allocated: u64,
+    pub reserved: u64,
+    pub most_allocated: u64,
+    pub most_reserved: u64,
+}
+
+impl View<'_> {
+    pub(crate) fn devices(&self) -> Vec<Device> {
+        let describe = |(&index, log): (&u32, &super::log::DeviceLog)| {
+            let causes = THROTTLING.iter().filter_map(|(bit, cause)| {
+                Some((*cause, *log.throttled.get(bit)? as f64 / log.readings as f64))
+            });
+            Device {
+                index,
+                name: log.device.name.clone(),
+                uuid: log.device.uuid.clone(),
+                mean_utilisation: log.utilisation.get(),
+                most_memory: log.most_memory,
+                memory_total: log.timeline.iter().find_map(|reading| reading.memory_total),
+                mean_watts: log.milliwatts.get().map(|milliwatts| milliwatts / 1e3),
+                most_celsius: log.most_celsius,
+                throttled: log
+                    .timeline
+                    .iter()
+                    .any(|reading| reading.throttling.is_some())
+                    .then(|| causes.collect()),
+                timeline: log.timeline.clone(),
+            }
+        };
+        self.profile.gpu.devices.iter().map(describe).collect()
+    }
+
+    pub(super) fn processes_on_devices(&self) -> Vec<ProcessOnDevices> {
+        let (gpu, mut rows) = (&self.profile.gpu, BTreeMap::new());
+        for (&(id, device), log) in &gpu.uses {
+            let compared = gpu.compared.get(&id).filter(|_| self.profile.scope.from == 0);
+            let row = rows.entry(id).or_insert_with(|| ProcessOnDevices {
+                label: self.process_label(id),
+                pid: self.profile.tables[id].start.pid,
+                devices: Vec::new(),
+                most_memory: None,
+                mean_utilisation: None,
+                probed: compared.map(|it| it.1),
+                context_and_other: compared.and_then(|it| it.0.checked_sub(it.1)),
+            });
+            row.devices.push(device);
+            row.most_memory = log.most_memory.into_iter().chain(row.most_memory).reduce(u64::saturating_add);
+            row.mean_utilisation =
+                log.utilisation.get().into_iter().chain(row.mean_utilisation).reduce(f64::max);
+        }
+        rows.into_values().collect()
+    }
+
+    pub(crate) fn caches(&self) -> Vec<Cache> {
+        let describe = |cache: &gpuprof_recording::TensorCache| Cache {
+            label: self.process_label(cache.process),
+            pid: self.profile.tables[cache.process].start.pid,
+            place: Place::Device(Some(cache.device)).name(),
+            allocated: cache.allocated,
+            reserved: cache.reserved,
+            most_allocated: cache.most_allocated,
+            most_reserved: cache.most_reserved,
+        };
+        self.profile.gpu.caches.values().map(describe).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! Where each process's first sticky error surfaced, and which launches may have raised it.
+
+use super::{errors::explain, log::Fault};
+use crate::{
+    Cost, Group, Grouping, View,
+    dump::Frame,
+    overview::{Row, Sums},
+};
+use gpuprof_recording::{Micros, Moment, Place, ProcessId};
+use serde::Serialize;
+use std::{cmp::Reverse, collections::BTreeMap};
+
+/// Parts of the names of PyTorch's kernels that check their input with a device-side assert.
+const ASSERTING: [&str; 14] = [
+    "indexselect",
+    "indexfunc",
+    "index_elementwise",
+    "indexing_backward",
+    "index_put",
+    "gather",
+    "scatter",
+    "embedding",
+    "nll_loss",
+    "cross_entropy",
+    "margin_loss",
+    "marginloss",
+    "multinomial",
+    "assert",
+];
+const ASSERT: u32 = 710;
+
+#[derive(Serialize)]
+pub struct Failure {
+    pub label: String,
+    pub pid: u32,
+    pub rank: Option<u32>,
+    pub time_us: Micros,
+    pub code: u32,
+    pub name: String,
+    pub meaning: &'static str,
+    /// The line whose call returned the error. It is seldom the cause.
+    pub surfaced: Row<Surfaced>,
+    /// The likeliest first. None is certain.
+    pub candidates: Vec<Row<Candidate>>,
+    /// Of all candidates, shown or not: how many lines and kernels, and how many launches.
+    pub candidate_sites: usize,
+    pub candidate_launches: u64,
+    /// Whether the culprit may be missing from them: launched before the attach, lost, or too long ago.
+    pub may_be_incomplete: bool,
+}
+
+#[derive(Serialize)]
+pub struct Surfaced {
+    pub call: String,
+    /// Innermost first.
+    pub stack: Vec<Frame>,
+}
+
+#[derive(Serialize)]
+pub struct Candidate {
+    pub kernel: String,
+    pub known_to_assert: bool,
+    pub launches: u64,
+    /// How long before the error it was last launched.
+    pub before_us: Micros,
+    pub stack: Vec<Frame>,
+}
+
+#[derive(Serialize)]
+pub struct TensorOutOfMemory {
+    pub label: String,
+    pub pid: u32,
+    pub time_us: Micros,
+    /// How many requests failed. The rest is about the last.
+    pub times: u64,
+    pub place: String,
+    pub request: Row<Request>,
+    /// PyTorch's own figures, which include tensors from before the attach; absent on the host.
+    pub allocated: Option<u64>,
+    pub reserved: Option<u64>,
+    pub cached_but_unusable: Option<u64>,
+    /// In tensors that were seen to be made.
+    pub held: u64,
+    pub own_lines: Vec<Row<Sums>>,
+}
+
+#[derive(Serialize)]
+pub struct Request {
+    pub bytes: u64,
+}
+
+impl View<'_> {
+    /// The first to fail comes first.
+    pub(crate) fn cuda_failures(&self, rows: usize) -> Vec<Failure> {
+        let mut failures: Vec<_> =
+            self.profile.gpu.faults.iter().map(|(&id, fault)| self.failure(id, fault, rows)).collect();
+        failures.sort_by_key(|failure| failure.time_us);
+        failures
+    }
+
+    pub(crate) fn own_line(&self, at: Moment) -> Group {
+        self.group(&Cost { thread: at.thread, stack: at.stack, waiting: None, value: 0 }, Grouping::OwnLine)
+    }
+
+    fn failure(&self, id: ProcessId, fault: &Fault, rows: usize) -> Failure {
+        let (profile, at, code) = (self.profile, fault.error.at, fault.error.code);
+        let mut by_stack = BTreeMap::new();
+        for launch in &fault.candidates {
+            let (count, last) = by_stack.entry(launch.stack).or_insert((0, *launch));
+            (*count, *last) = (*count + 1, if launch.time > last.time { *launch } else { *last });
+        }
+        let mut sites = BTreeMap::new();
+        for (launches, launch) in by_stack.into_values() {
+            let (count, last) =
+                sites.entry((self.own_line(launch), self.leaf_name(launch.stack))).or_insert((0, launch));
+            (*count, *last) = (*count + launches, if launch.time > last.time { launch } else { *last });
+        }
+        let asserts = |kernel: &str| {
+            code == ASSERT && ASSERTING.iter().any(|part| kernel.to_lowercase().contains(part))
+        };
+        let mut sites: Vec<_> = sites.into_iter().collect();
+        sites.sort_by_cached_key(|((_, kernel), (_, last))| Reverse((asserts(kernel), last.time)));
+        let candidate = |((group, kernel), (launches, last)): ((Group, &str), (u64, Moment))| {
+            let (known_to_assert, before_us) = (asserts(kernel), at.time.saturating_sub(last.time));
+            self.row(
+                group,
+                Candidate {
+                    kernel: kernel.into(),
+                    known_to_assert,
+                    launches,
+                    before_us,
+                    stack: self.frames(last.stack),
+                },
+            )
+        };
+        let ((name, meaning), info) = (explain(code), &profile.tables[id]);
+        Failure {
+            label: self.process_label(id),
+            pid: info.start.pid,
+            rank: info.identity.rank,
+            time_us: at.time,
+            code,
+            name,
+            meaning,
+            surfaced: self.row(
+                self.own_line(at),
+                Surfaced { call: self.leaf_name(at.stack).into(), stack: self.frames(at.stack) },
+            ),
+            candidate_sites: sites.len(),
+            candidate_launches: fault.candidates.len() as u64,
+            may_be_incomplete: fault.forgotten > 0
+                || profile.losses.gpu_calls > 0
+                || !(profile.start.launched || profile.gpu.has_completed(id)),
+            candidates: sites.into_iter().take(rows).map(candidate).collect(),
+        }
+    }
+
+    pub(crate) fn tensor_shortages(&self, rows: usize) -> Vec<TensorOutOfMemory> {
+        let describe = |(&id, shortage): (&ProcessId, &super::log::Shortage)| {
+            let (record, (allocated, reserved)) = (&shortage.record, shortage.record.cache.unzip());
+            TensorOutOfMemory {
+                label: self.process_label(id),
+                pid: self.profile.tables[id].start.pid,
+                time_us: record.at.time,
+                times: shortage.times,
+                place: Place::name(record.place),
+                request: self.row(self.own_line(record.at), Request { bytes: record.request }),
+                allocated,
+                reserved,
+                cached_but_unusable: record
+                    .cache
+                    .map(|(allocated, reserved)| reserved.saturating_sub(allocated)),
+                held: shortage.held.iter().fold(0, |sum, cost| sum.saturating_add(cost.value)),
+                own_lines: self.top_of(&shortage.held, Grouping::OwnLine, rows),
+            }
+        };
+        self.profile.gpu.shortages.iter().map(describe).collect()
+    }
+}

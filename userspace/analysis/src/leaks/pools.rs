@@ -1,0 +1,101 @@
+//! Growth in the `gpu` and `tensor` pools, where every block is seen.
+
+use super::{SHORTEST, Site, TEARDOWN, Verdict, trend::trend};
+use crate::{Measure, Metric, View, memory::Level, overview::Row};
+use gpuprof_recording::{Allocator, Ending, Micros, Place, Pool};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct PoolGrowth {
+    pub label: String,
+    pub pid: u32,
+    pub pool: Pool,
+    pub place: String,
+    pub on_device: bool,
+    pub verdict: Verdict,
+    pub observed_us: Micros,
+    pub bytes_per_second: u64,
+    pub growth: u64,
+    pub since_us: Micros,
+    /// Until the device is full at this rate, where NVML tells which it is.
+    pub seconds_left: Option<u64>,
+    pub sites: Vec<Row<Site>>,
+    /// What was held, at each time.
+    pub timeline: Vec<(Micros, u64)>,
+}
+
+impl View<'_> {
+    /// The fastest growing first. A pool whose frees went unseen is left out.
+    pub(super) fn pool_growth(&self, rows: usize) -> Vec<PoolGrowth> {
+        let profile = self.profile;
+        let is_sound = |&pool: &Pool| {
+            profile.losses.gpu_calls == 0
+                && profile.unavailable(Metric::Memory(pool, Measure::Live)).is_none()
+        };
+        let pools = [Pool::Tensor, Pool::Gpu].into_iter().filter(is_sound);
+        let levels = pools.flat_map(|pool| {
+            profile
+                .pools
+                .get(&pool)
+                .into_iter()
+                .flat_map(|books| &books.levels)
+                .map(move |level| (pool, level))
+        });
+        let mut all: Vec<_> = levels.map(|(pool, level)| self.growth_at(pool, level, rows)).collect();
+        all.sort_by_key(|it| std::cmp::Reverse((it.bytes_per_second > 0, it.pool, it.bytes_per_second)));
+        all
+    }
+
+    fn growth_at(&self, pool: Pool, level: &Level, rows: usize) -> PoolGrowth {
+        let (profile, id, info) = (self.profile, level.process, &self.profile.tables[level.process]);
+        let teardown = |ending| if matches!(ending, Ending::Exited(_)) { TEARDOWN } else { 0 };
+        let end = info.end.map_or(profile.duration, |end| end.time.saturating_sub(teardown(end.ending)));
+        let period =
+            info.start.time.max(profile.scope.from)..=end.min(profile.scope.to.unwrap_or(Micros::MAX));
+        let is_here = |allocator: &Allocator| allocator.place == level.place;
+        let points = self.held_over_time(id, pool, &period, is_here);
+        let observed_us = period.end().saturating_sub(*period.start());
+        let shape = trend(&points).filter(|_| observed_us >= SHORTEST);
+        let has_cache = matches!(level.place, Place::Device(Some(device)) if profile.gpu.caches.contains_key(&(id, device)));
+        let tensors = || {
+            trend(&self.held_over_time(id, Pool::Tensor, &period, is_here))
+                .filter(|_| !profile.lapsed.contains_key(&(Pool::Tensor.lens(), id)))
+        };
+        let verdict = match shape {
+            Some(shape)
+                if shape.is_growing
+                    && pool == Pool::Gpu
+                    && has_cache
+                    && tensors().is_some_and(|it| it.rate < shape.rate / 5.0) =>
+            {
+                Verdict::Fragmentation
+            }
+            Some(shape) if shape.is_growing => Verdict::Leak,
+            Some(shape) if !shape.has_grown => Verdict::NoGrowth,
+            Some(shape) if shape.has_levelled => Verdict::WarmUp,
+            _ => Verdict::TooShort,
+        };
+        let shape = shape.unwrap_or_default();
+        let rate = if shape.is_growing { shape.rate } else { 0.0 };
+        let mut used = profile.gpu.uses.keys().filter(|key| key.0 == id).map(|key| key.1);
+        let device =
+            used.next().filter(|_| used.next().is_none() && level.place.is_on_device() && rate > 0.0);
+        let reading = device.and_then(|device| profile.gpu.devices.get(&device)?.timeline.last());
+        PoolGrowth {
+            label: self.process_label(id),
+            pid: info.start.pid,
+            pool,
+            place: level.place.name(),
+            on_device: level.place.is_on_device(),
+            verdict,
+            observed_us,
+            bytes_per_second: rate as u64,
+            growth: shape.growth as u64,
+            since_us: shape.since,
+            seconds_left: reading
+                .and_then(|it| Some((it.memory_total?.saturating_sub(it.memory_used?) as f64 / rate) as u64)),
+            sites: self.growing_sites(id, pool, &period, is_here, rows),
+            timeline: points.into_iter().map(|(time, bytes)| (time, bytes as u64)).collect(),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Reading NVML, on a thread of its own: starting it can take seconds, and a sick GPU can make it hang.
+
+use crate::{kernel, now, recorder::Outbox};
+use gpuprof_abi::settings::ROOT_PID_NAMESPACE;
+use gpuprof_recording::{Device, DeviceReading, DeviceUse, ProcessId, Unavailable};
+use nvml_wrapper::{
+    Nvml, enum_wrappers::device::TemperatureSensor, enums::device::UsedGpuMemory, error::NvmlError,
+};
+use rustc_hash::FxHashSet;
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    sync::mpsc::{self, Receiver, SyncSender},
+    time::Duration,
+};
+
+const LIBRARIES: [&str; 2] = ["libnvidia-ml.so.1", "/usr/lib/wsl/lib/libnvidia-ml.so.1"];
+/// NVML's own figures change about this often.
+const PERIOD: Duration = Duration::from_millis(200);
+const BY_PROCESS: &str = "memory by process";
+
+/// Memory and utilisation, by pid.
+type Uses = BTreeMap<u32, (Option<u64>, Option<u32>)>;
+
+enum News {
+    Device(Device),
+    /// Its time is on the probes' clock.
+    Reading(DeviceReading, Uses),
+    Unavailable(Unavailable),
+}
+
+/// Its thread ends when this is dropped.
+pub struct Monitor(Receiver<News>);
+
+impl Monitor {
+    pub fn start() -> Self {
+        let (sender, news) = mpsc::sync_channel(4096);
+        let _ = std::thread::Builder::new()
+            .name("nvml".into())
+            .spawn(|| Watcher { sender, said: FxHashSet::default() }.run());
+        Self(news)
+    }
+
+    pub fn record(&self, process_of: impl Fn(u32) -> Option<ProcessId>, outbox: &mut Outbox) {
+        for news in self.0.try_iter() {
+            match news {
+                News::Device(device) => outbox.record(device),
+                News::Unavailable(unavailable) => outbox.record(unavailable),
+                News::Reading(reading, uses) => {
+                    let (time, device) = (outbox.time(reading.time), reading.device);
+                    outbox.record(DeviceReading { time, ..reading });
+                    for (process, (memory, utilisation)) in
+                        uses.into_iter().filter_map(|(pid, used)| Some((process_of(pid)?, used)))
+                    {
+                        outbox.record(DeviceUse { time, device, process, memory, utilisation });
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn explain(error: &NvmlError) -> String {
+    match error {
+        NvmlError::LibloadingError(_) => "libnvidia-ml.so.1 is not installed where gpuprof runs".into(),
+        NvmlError::DriverNotLoaded => "NVIDIA's driver is not loaded".into(),
+        NvmlError::LibRmVersionMismatch => {
+            "NVML and the loaded driver are of different versions; a reboot usually mends that".into()
+        }
+        NvmlError::NotSupported => "this device or driver does not offer it, as with MIG and on WSL".into(),
+        NvmlError::FailedToLoadSymbol(_) => "this NVML is too old to offer it".into(),
+        other => other.to_string(),
+    }
+}
+
+struct Watcher {
+    sender: SyncSender<News>,
+    said: FxHashSet<String>,
+}
+
+impl Watcher {
+    fn run(mut self) -> Option<()> {
+        let paths =
+            std::env::var_os("GPUPROF_NVML").map_or(LIBRARIES.map(OsString::from).into(), |path| vec![path]);
+        let mut attempts = paths.iter().map(|path| Nvml::builder().lib_path(path).init());
+        let first = attempts.next()?;
+        let nvml = match first {
+            Err(NvmlError::LibloadingError(_)) => attempts.next().unwrap_or(first),
+            _ => first,
+        };
+        let nvml = self.checked("NVML", nvml)?;
+        let count = self.checked("NVML", nvml.device_count())?;
+        let open =
+            |index| Some((index, self.checked(&format!("device {index}"), nvml.device_by_index(index))?, 0));
+        let mut devices: Vec<_> = (0..count).filter_map(open).collect();
+        if count == 0 {
+            self.unavailable("NVML", "it finds no GPU".into());
+        }
+        for (index, device, _) in &devices {
+            let (name, uuid) = (device.name().unwrap_or_default(), device.uuid().unwrap_or_default());
+            self.sender.send(News::Device(Device { index: *index, name, uuid })).ok()?;
+        }
+        while !devices.is_empty() {
+            for (index, device, last_sample) in &mut devices {
+                let news = News::Reading(
+                    self.read(*index, device),
+                    self.uses(device, last_sample).unwrap_or_default(),
+                );
+                self.sender.send(news).ok()?;
+            }
+            std::thread::sleep(PERIOD);
+        }
+        None
+    }
+
+    fn read(&mut self, index: u32, device: &nvml_wrapper::Device) -> DeviceReading {
+        let subject = |what| format!("the {what} of device {index}");
+        let memory = self.checked(&subject("memory"), device.memory_info());
+        DeviceReading {
+            time: now(),
+            device: index,
+            utilisation: self
+                .checked(&subject("utilisation"), device.utilization_rates())
+                .map(|rates| rates.gpu),
+            memory_used: memory.as_ref().map(|memory| memory.used),
+            memory_total: memory.map(|memory| memory.total),
+            milliwatts: self.checked(&subject("power"), device.power_usage()),
+            celsius: self.checked(&subject("temperature"), device.temperature(TemperatureSensor::Gpu)),
+            throttling: self
+                .checked(&subject("throttling"), device.current_throttle_reasons())
+                .map(|it| it.bits()),
+        }
+    }
+
+    fn uses(&mut self, device: &nvml_wrapper::Device, last_sample: &mut u64) -> Option<Uses> {
+        if kernel::pid_namespace().ok()? != ROOT_PID_NAMESPACE {
+            self.unavailable(
+                BY_PROCESS,
+                "in a container or on WSL, NVML's pids need not be those seen here".into(),
+            );
+            return None;
+        }
+        let mut uses = Uses::new();
+        for process in self.checked(BY_PROCESS, device.running_compute_processes())? {
+            match process.used_gpu_memory {
+                UsedGpuMemory::Used(bytes) => uses.entry(process.pid).or_default().0 = Some(bytes),
+                UsedGpuMemory::Unavailable => self.unavailable(BY_PROCESS, explain(&NvmlError::NotSupported)),
+            }
+        }
+        // `NotFound` means that there has been no sample since the last.
+        let samples = Some(device.process_utilization_stats(*last_sample))
+            .filter(|it| !matches!(it, Err(NvmlError::NotFound)));
+        for sample in
+            samples.and_then(|samples| self.checked("utilisation by process", samples)).into_iter().flatten()
+        {
+            *last_sample = sample.timestamp.max(*last_sample);
+            uses.entry(sample.pid).or_default().1 = Some(sample.sm_util);
+        }
+        Some(uses)
+    }
+
+    fn checked<T>(&mut self, subject: &str, result: Result<T, NvmlError>) -> Option<T> {
+        result.inspect_err(|error| self.unavailable(subject, explain(error))).ok()
+    }
+
+    fn unavailable(&mut self, subject: &str, reason: String) {
+        if self.said.insert(subject.into()) {
+            let _ = self.sender.send(News::Unavailable(Unavailable { subject: subject.into(), reason }));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! `gpuprof cuda` as text.
+
+use crate::{
+    Terminal,
+    overview::{describe, disasters, memory},
+    units::{bytes, count, counted, percent, sparkline, time},
+};
+use gpuprof_analysis::{
+    View,
+    cuda::{Activity, Cuda, Device},
+    overview::Row,
+    without_templates,
+};
+
+const UNKNOWN: &str = "n/a";
+
+pub fn write(view: &View, cuda: &Cuda, out: &mut Terminal) {
+    disasters::cuda_errors(view, &cuda.errors, out);
+    if !cuda.unaffected.is_empty() {
+        out.heading("No error", &format!("in {}", cuda.unaffected.join(", ")));
+    }
+    cuda.out_of_memory.iter().for_each(|shortage| disasters::tensor_shortage(view, shortage, out));
+    if cuda.probed {
+        devices(cuda, out);
+    }
+    for (&pool, section) in &cuda.memory {
+        memory::pool(view, pool, section, out);
+    }
+    if cuda.probed {
+        activity(view, &cuda.activity, true, out);
+    }
+    if !cuda.failed_calls.is_empty() {
+        out.heading("Failed calls", "");
+        let row = |Row { group, figures: it, .. }: &Row<gpuprof_analysis::cuda::FailedCall>| {
+            vec![count(it.calls), format!("{}: {} ({})", it.call, it.error, it.code), describe(view, group)]
+        };
+        out.table(&["calls", "result", "own line"], 1, cuda.failed_calls.iter().map(row));
+    }
+    cuda.warnings.iter().for_each(|warning| out.warning(warning));
+}
+
+fn known<T>(value: Option<T>, write: impl FnOnce(T) -> String) -> String {
+    value.map_or(UNKNOWN.into(), write)
+}
+
+fn devices(cuda: &Cuda, out: &mut Terminal) {
+    let whole = cuda.unavailable.iter().find(|it| it.subject == "NVML").map(|it| it.reason.as_str());
+    if cuda.devices.is_empty() {
+        return out.heading(
+            "Devices",
+            &format!("not available: {}", whole.unwrap_or("the capture ended before NVML had started")),
+        );
+    }
+    out.heading(
+        "Devices",
+        "from NVML, for all processes together; busy is the share of time with any kernel running",
+    );
+    let row = |device: &Device| {
+        let throttled = |causes: &std::collections::BTreeMap<&str, f64>| {
+            let parts: Vec<_> =
+                causes.iter().map(|(cause, share)| format!("{:.0}% {cause}", 100.0 * share)).collect();
+            if parts.is_empty() { "no".into() } else { parts.join(", ") }
+        };
+        let busy: Vec<_> =
+            device.timeline.iter().filter_map(|reading| reading.utilisation.map(u64::from)).collect();
+        vec![
+            known(device.mean_utilisation, |share| format!("{share:.0}%")),
+            known(device.most_memory.zip(device.memory_total), |(used, total)| {
+                format!("{} of {}", bytes(used), bytes(total))
+            }),
+            known(device.mean_watts, |watts| format!("{watts:.0}W")),
+            known(device.most_celsius, |celsius| format!("{celsius}°C")),
+            format!("{}: {}", device.index, device.name),
+            known(device.throttled.as_ref(), throttled),
+            sparkline(&busy, 0, 100, 24),
+        ]
+    };
+    out.table(
+        &["busy", "most memory", "power", "hottest", "device", "throttled", "busy over time"],
+        4,
+        cuda.devices.iter().map(row),
+    );
+    let rows = cuda.processes.iter().map(|process| {
+        let sizes =
+            [process.most_memory, process.probed, process.context_and_other].map(|size| known(size, bytes));
+        [known(process.mean_utilisation, |share| format!("{share:.0}%"))]
+            .into_iter()
+            .chain(sizes)
+            .chain([process.label.clone()])
+            .collect()
+    });
+    out.table(&["busy", "most memory", "seen by probes", "context and other", "process"], 4, rows);
+    cuda.unavailable
+        .iter()
+        .for_each(|it| out.paragraph(&format!("{} is not available: {}", it.subject, it.reason)));
+}
+
+/// Unless `in_full`, only what happened, and only by line.
+pub(crate) fn activity(view: &View, gpu: &Activity, in_full: bool, out: &mut Terminal) {
+    let source = |source: &Option<String>| source.clone().unwrap_or_default();
+    if in_full || gpu.launches > 0 {
+        let rate = (gpu.launches as f64 * 1e6 / view.duration().max(1) as f64).round() as u64;
+        out.heading("Launches", &format!("{}, {} a second", count(gpu.launches), count(rate)));
+        let share = |launches| [count(launches), percent(launches, gpu.launches)];
+        let rows = gpu.launching_lines.iter().map(|row| {
+            [&share(row.figures.own)[..], &[describe(view, &row.group), source(&row.source)]].concat()
+        });
+        out.table(&["launches", "share", "own line", ""], 2, rows);
+        let rows = gpu
+            .kernels
+            .iter()
+            .filter(|_| in_full)
+            .map(|it| [&share(it.launches)[..], &[without_templates(&it.name)]].concat());
+        out.table(&["launches", "share", "kernel"], 2, rows);
+    }
+    if in_full || gpu.waits > 0 {
+        out.heading(
+            "GPU waits",
+            &format!("threads were blocked for {} in {}", time(gpu.wait_us), counted(gpu.waits, "call")),
+        );
+        let rows = gpu.waiting_lines.iter().map(|Row { group, source: text, figures: it }| {
+            vec![time(it.wait_us), count(it.calls), describe(view, group), it.call.clone(), source(text)]
+        });
+        out.table(&["time", "calls", "own line", "in", ""], 2, rows);
+    }
+    if in_full || gpu.copied > 0 {
+        let routes: Vec<_> =
+            gpu.routes.iter().map(|it| format!("{} {}", bytes(it.bytes), it.route.describe())).collect();
+        out.heading("Copies", &if routes.is_empty() { "none".into() } else { routes.join("; ") });
+        let rows =
+            gpu.copying_lines.iter().filter(|_| in_full).map(|Row { group, source: text, figures: it }| {
+                vec![
+                    bytes(it.bytes),
+                    count(it.copies),
+                    describe(view, group),
+                    it.route.describe(),
+                    source(text),
+                ]
+            });
+        out.table(&["bytes", "copies", "own line", "direction", ""], 2, rows);
+    }
+}

@@ -1,0 +1,102 @@
+"""Small jobs on the stand-in. Usage: cuda_jobs.py JOB [ARGUMENT]"""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+
+from truth import ready
+
+
+def load():
+    global library, scale, lookup
+    import cuda_library
+
+    library = cuda_library.library
+    scale, lookup = map(cuda_library.address_in, ("scale", "embedding_lookup"))
+
+
+def ranks():
+    ready()
+    command = [sys.executable, __file__, "train"]
+    for child in [subprocess.Popen(command, env={**os.environ, "RANK": str(rank)}) for rank in range(3)]:
+        child.wait()
+
+
+def train():
+    """Rank 1's embedding fails. Rank 2 dies later and of something else, and rank 0 is sound."""
+    load()
+    rank, side_stream, event = int(os.environ["RANK"]), 0x5000, 0x6000
+    time.sleep(0.5)
+    for step in range(50):
+        library.launch(lookup, side_stream)  # @proven_by_event
+        library.cudaEventRecord(event, side_stream)
+        library.launch(scale, side_stream)  # @other_stream
+        library.cudaEventQuery(event)
+        library.launch(lookup, 0)  # @embed
+        if (rank, step) == (1, 20):
+            library.stand_in_fail(710, 2)
+        if (rank, step) == (2, 49):
+            time.sleep(1.5)
+            library.stand_in_fail(700, 100)
+        for _ in range(2):
+            library.launch(scale, 0)  # @layers
+        if library.launch(scale, 0):  # @innocent
+            break
+        if library.cudaStreamSynchronize(0):  # @item
+            break
+        library.cudaStreamSynchronize(side_stream)
+    library.cudaDeviceSynchronize()
+
+
+def late():
+    ready()
+    load()
+    time.sleep(1)
+    library.cudaMalloc(ctypes.byref(ctypes.c_void_p()), 1000 << 20)  # @late
+    time.sleep(1.5)
+
+
+def recurring():
+    """The same few addresses, over and over, for different code."""
+    load()
+    ready()
+    for turn in range(600):
+        cell = turn % 3
+        exec(compile("\n" * cell + "library.launch(scale, 0)", f"<cell {cell}>", "exec"))
+        for _ in range(20):
+            library.launch(scale, 0)  # @first
+            library.launch(scale, 0)  # @second
+        time.sleep(0.001)
+
+
+def leak():
+    load()
+    ready()
+    pointer = ctypes.c_void_p()
+    for _ in range(350):
+        library.cudaMalloc(ctypes.byref(pointer), 1 << 20)  # @leak
+        library.cudaMallocHost(ctypes.byref(pointer), 1 << 20)
+        library.cudaFreeHost(pointer)
+        time.sleep(0.02)
+
+
+def launches(depth=38):
+    """For each line `COUNT RATE LAYER`, launch under 40 Python frames and print the time for one."""
+    if depth:
+        return launches(depth - 1)
+    load()
+    print("ready", flush=True)
+    for line in sys.stdin:
+        count, rate, layer = line.split()
+        launch = library.launch if layer == "runtime" else library.launch_on_driver
+        start = time.perf_counter()
+        for number in range(int(count)):
+            launch(scale, 0)  # @launches
+            while time.perf_counter() - start < number / float(rate):
+                pass
+        print("seconds", (time.perf_counter() - start) / int(count), flush=True)
+
+
+globals()[sys.argv[1]]()

@@ -1,0 +1,134 @@
+//! Errors, growth, NVML and floods of launches, on the stand-ins.
+
+use crate::gpu::{build_stand_ins, cuda, label};
+use gpuprof_vm_tests::*;
+use serde_json::{Value, json};
+
+pub fn add(suite: &mut Suite) {
+    add_tests!(suite: names_the_launch_behind_an_error, nvml_stands_beside_the_probes, what_nvml_lacks_is_never_zero, a_leak_is_placed_on_the_device);
+    add_tests!(suite: loses_nothing_at_fifty_thousand_launches_a_second);
+    for version in ["3.6", "3.10", "3.11", "3.12", "3.14", "3.14t"] {
+        suite.add(format!("gpu_jobs::recalled_stacks_are_exact::{version}"), move |rig| {
+            recalled_stacks_are_exact(rig, version)
+        });
+    }
+}
+
+fn job(name: &str) -> [&str; 3] {
+    ["/usr/bin/python3", "cuda_jobs.py", name]
+}
+
+fn at(mark: &str) -> String {
+    line_of("cuda_jobs.py", mark)
+}
+
+fn names_the_launch_behind_an_error(rig: &Rig) {
+    build_stand_ins(rig);
+    let recording = rig.attach(&[], &job("ranks"));
+    let (found, text) = (cuda(&recording), &recording.printed);
+    let [first, second] = &found["errors"].as_array().unwrap()[..] else { panic!("{text}") };
+    assert_eq!(
+        (&first["rank"], &first["name"], label(&first["surfaced"])),
+        (&json!(1), &json!("cudaErrorAssert"), at("innocent")),
+        "{text}"
+    );
+    assert_eq!(
+        (&second["rank"], &second["code"], label(&second["surfaced"])),
+        (&json!(2), &json!(700), at("item")),
+        "{text}"
+    );
+    let candidates = |error: &Value| -> Vec<_> {
+        error["candidates"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| (label(row), row["launches"].as_u64().unwrap()))
+            .collect()
+    };
+    assert_eq!(candidates(first), [(at("embed"), 1), (at("layers"), 2), (at("other_stream"), 1)], "{text}");
+    assert_eq!(first["candidates"][0]["kernel"], "ops::embedding_lookup");
+    assert_has(found["unaffected"][0].as_str().unwrap(), "(rank 0)");
+    assert!(text.starts_with("CUDA error"), "{text}");
+    assert_has(text, "none is certain");
+}
+
+fn with_nvml(rig: &Rig, mode: &str) -> Recording {
+    let (target, recording) = (rig.start(&job("late")), rig.new_recording());
+    std::fs::write(rig.path("nvml.pid"), target.pid().to_string()).unwrap();
+    let mut command = rig.gpuprof();
+    command
+        .env("GPUPROF_NVML", rig.path(if mode == "absent" { mode } else { "libnvidia-ml.so" }))
+        .env("NVML_MODE", mode);
+    let mut gpuprof =
+        Running::start(command.args(["attach", "-p", &target.pid().to_string(), "-o"]).arg(&recording.path));
+    gpuprof.await_stderr("profiling");
+    target.succeed();
+    gpuprof.succeed();
+    // The libraries were loaded after the attach.
+    assert_eq!(recording.stacks("gpu-live").under(&at("late")), 1000 << 20);
+    recording
+}
+
+fn nvml_stands_beside_the_probes(rig: &Rig) {
+    build_stand_ins(rig);
+    let recording = with_nvml(rig, "");
+    assert_has(&recording.read(&["cuda"]), "62% 3.0GiB of 16.0GiB 250W 71°C 0: Stand-in 16GB 100% power cap");
+    if !rig.shell("readlink /proc/self/ns/pid").contains("4026531836") {
+        skip("this is a child pid namespace, in which NVML's pids are not used");
+    }
+    assert_has(&recording.read(&["cuda"]), "40% 1.5GiB 1000.0MiB 500.0MiB python3");
+}
+
+fn what_nvml_lacks_is_never_zero(rig: &Rig) {
+    build_stand_ins(rig);
+    for (mode, words) in [
+        ("absent", "Devices not available: libnvidia-ml.so.1 is not installed"),
+        ("mismatch", "Devices not available: NVML and the loaded driver are of different versions"),
+        ("mig", "n/a 3.0GiB of 16.0GiB"),
+        ("wsl", "memory by process is not available"),
+    ] {
+        assert_has(&with_nvml(rig, mode).read(&["cuda"]), words);
+    }
+}
+
+fn a_leak_is_placed_on_the_device(rig: &Rig) {
+    build_stand_ins(rig);
+    let recording = rig.attach(&["--lenses", "gpu"], &job("leak"));
+    let (found, text): (Value, _) =
+        (serde_json::from_str(&recording.read(&["leaks", "--json"])).unwrap(), recording.read(&["leaks"]));
+    let [device, pinned] = &found["pools"].as_array().unwrap()[..] else { panic!("{text}") };
+    assert_eq!((label(&device["sites"][0]), &pinned["verdict"]), (at("leak"), &json!("no-growth")), "{text}");
+    assert_has(&text, "leak, on the device");
+    assert_has(&recording.read(&["stats"]), "700.0MiB in 700 allocations");
+    assert_has(
+        &recording.read(&["summary", "--metric", "gpu-live", "--by", "line", "--frames", "own"]),
+        &format!("350.0MiB 100% 350 350 leak ({}", at("leak")),
+    );
+}
+
+fn recalled_stacks_are_exact(rig: &Rig, version: &'static str) {
+    build_stand_ins(rig);
+    let python = xtask::setup::pythons::Build::named(version).executable().display().to_string();
+    let launches =
+        rig.attach(&["--lenses", "gpu"], &[&python, "cuda_jobs.py", "recurring"]).stacks("gpu-launches");
+    let lines = [at("first"), at("second"), "<cell 0>:1)".into(), "<cell 1>:2)".into(), "<cell 2>:3)".into()];
+    assert_eq!(
+        lines.map(|line| launches.with(&[&line, "launch (libkernels.so)", "ops::scale"]).total()),
+        [12_000, 12_000, 200, 200, 200],
+        "{launches:?}"
+    );
+}
+
+fn loses_nothing_at_fifty_thousand_launches_a_second(rig: &Rig) {
+    build_stand_ins(rig);
+    let (mut target, recording) = (rig.start(&job("launches")), rig.new_recording());
+    let gpuprof = rig.attach_to(target.pid(), &[], &recording.path);
+    target.send_line("200000 50000 runtime");
+    target.succeed();
+    gpuprof.succeed();
+    let launches = recording.stacks_with("gpu-launches", &["--frames", "python"]).with(&[&at("launches")]);
+    assert_eq!(
+        launches.0.iter().map(|(frames, count)| (frames.len(), *count)).collect::<Vec<_>>(),
+        [(40, 200_000)]
+    );
+}
