@@ -15,8 +15,12 @@ pub fn build(directory: &Path) -> Result<()> {
     let (shell, programs, include) =
         (Shell::new()?, repository().join("vm-tests/programs"), toolkit("include"));
     shell.change_dir(directory);
+    // There they count as a package's code, as a wheel's libraries do.
+    let installed = shell.create_dir("site-packages")?;
     let flags =
         ["-O2", "-g", "-shared", "-fPIC", "-Wno-deprecated-declarations", "-Wl,-rpath,$ORIGIN", "-L."];
+    // A probe's cost depends on a function's first instructions, and NVIDIA's begin with a push or a jump.
+    let prologue = ["-fno-omit-frame-pointer", "-mno-omit-leaf-frame-pointer", "-fno-shrink-wrap"];
     for (source, library, needs) in [
         ("cuda_driver.c", "libcuda.so", &[][..]),
         ("cuda_runtime.c", "libcudart.so", &["-lcuda"]),
@@ -24,7 +28,13 @@ pub fn build(directory: &Path) -> Result<()> {
         ("cuda_kernels.cpp", "libkernels.so", &["-lcudart", "-lcuda"]),
         ("native.c", "libnative.so", &[]),
     ] {
-        cmd!(shell, "cc {flags...} -I{include} {programs}/{source} -o {library} {needs...}").quiet().run()?;
+        cmd!(
+            shell,
+            "cc {flags...} {prologue...} -I{include} {programs}/{source} -o {installed}/{library} {needs...}"
+        )
+        .quiet()
+        .run()?;
+        std::os::unix::fs::symlink(installed.join(library), directory.join(library))?;
     }
     ["truth.py", "cuda_library.py", "cuda_jobs.py"]
         .iter()

@@ -1,6 +1,7 @@
 //! The core of the suite on older kernels, in QEMU. It emulates, so no time is checked.
 
 use crate::{
+    gpu,
     heap::assert_exact,
     python::{assert_stacks, script},
 };
@@ -20,7 +21,8 @@ unshare -p -f sh -c 'mount -t proc proc /proc; gpuprof doctor && umount /proc'
 gpuprof run -q --sample-bytes 0 -o out/heap.gpuprof ./heap
 gpuprof run -q --sample-bytes 64KiB --lenses wall,heap -o out/stacks.gpuprof python3 $PWD/stacks.py >out/stacks.txt
 gpuprof run -q --lenses rss -o out/resident.gpuprof ./resident
-python3 deadlock.py >deadlock.txt &
+gpuprof run -q --lenses gpu -o out/cuda.gpuprof ./calls
+    python3 deadlock.py >deadlock.txt &
 until grep -q ready deadlock.txt; do sleep 1; done
 gpuprof dump --pid $! >out/dump.txt
 ";
@@ -29,6 +31,8 @@ fn boot(rig: &Rig, series: &str) {
     if !image(series).exists() {
         skip("this distribution has no package of that kernel");
     }
+    gpu::build_stand_ins(rig);
+    gpu::compile_calls(rig, "runtime", gpu::SHARED);
     rig.compile("heap.c", "heap", &[]);
     script(rig, "stacks.py");
     rig.copy("deadlock.py");
@@ -38,6 +42,7 @@ fn boot(rig: &Rig, series: &str) {
     let resident = Recording::at(rig.path("out/resident.gpuprof")).lines("rss-live");
     assert_near("resident", resident.under(&line_of("resident.cpp", "whole")), 128 << 20, 0.05);
     assert_near("all resident", resident.total(), 384 << 20, 0.05);
+    gpu::assert_calls(&Recording::at(rig.path("out/cuda.gpuprof")), "runtime", true);
     let text = |name| fs::read_to_string(rig.path(name)).unwrap();
     assert_exact(&Recording::at(rig.path("out/heap.gpuprof")));
     assert_stacks(&Recording {
