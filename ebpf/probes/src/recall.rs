@@ -60,7 +60,11 @@ pub extern "C" fn recall_stack(memo: *mut Memo, image: u32, seed: u64, stack_poi
     let place = memo.hash;
     memo.recall.place = place;
     let Some(known) = (unsafe { SHAPES.get(place) }) else { return 0 };
-    for (shape, _) in known.shapes.iter().zip(0..known.count) {
+    for (index, shape) in known.shapes.iter().enumerate() {
+        // Folded into the loop's own bound, this is more than Linux 6.1's verifier can follow.
+        if index >= opaque(known.count) {
+            break;
+        }
         let hash = hash_shape(memo, shape, image, stack_pointer);
         if let Some(&stack) = unsafe { KNOWN_STACKS.get(hash) } {
             memo.recall = Recall { place, hash, stack };
