@@ -76,6 +76,23 @@ impl Builder {
         self.writer.stack(ids)
     }
 
+    /// An own Python file, and a stack of one frame on one of its lines.
+    pub fn line(&mut self, path: &str, text: &str, line: u32) -> StackId {
+        let (file, name) = (self.writer.text(path), self.writer.text("main"));
+        self.writer.write(Source { file, content: text.into() });
+        let frame = self.writer.frame(Frame {
+            kind: FrameKind::Python,
+            name,
+            file,
+            line,
+            library: TextId::EMPTY,
+            inlined: false,
+            own: true,
+            searched: false,
+        });
+        self.writer.stack([frame])
+    }
+
     pub fn moment(&mut self, thread: ThreadId, frames: &[&str]) -> Moment {
         self.time += 1000;
         Moment { time: self.time, thread, stack: self.stack(frames) }

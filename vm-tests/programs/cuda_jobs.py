@@ -74,12 +74,29 @@ def recurring():
 def leak():
     load()
     ready()
-    pointer = ctypes.c_void_p()
+    pointer, kept = ctypes.c_void_p(), []
     for _ in range(350):
         library.cudaMalloc(ctypes.byref(pointer), 1 << 20)  # @leak
+        kept.append(ctypes.c_void_p(pointer.value))
         library.cudaMallocHost(ctypes.byref(pointer), 1 << 20)
         library.cudaFreeHost(pointer)
         time.sleep(0.02)
+    # As PyTorch does, it lets go of everything well before it exits.
+    for pointer in kept:
+        library.cudaFree(pointer)
+    time.sleep(1.5)
+
+
+def columns():
+    load()
+    time.sleep(0.5)
+    device = ctypes.c_void_p()
+    for _ in range(10):
+        library.cudaMalloc(ctypes.byref(device), 64 << 20)  # @holds
+        library.cudaMemcpy(device, 0, 1 << 20, 1)  # @copies
+        library.stand_in_work(100_000)
+        library.cudaDeviceSynchronize()  # @waits
+        library.cudaFree(device)
 
 
 def launches(depth=38):

@@ -5,6 +5,7 @@ pub mod example;
 pub mod gpu_check;
 pub mod layouts;
 pub mod lint;
+pub mod pictures;
 pub mod probes;
 pub mod setup;
 pub mod stand_in;

@@ -12,6 +12,12 @@ pub fn run(shell: &Shell) -> Result<()> {
     probes::check(shell)?;
     layouts::check(shell)?;
 
+    let tools = setup::script_tools(shell)?;
+    cmd!(shell, "{tools}/tsc --project userspace/report/src/html/page")
+        .env("PATH", setup::with_path(&tools))
+        .run()?;
+    cmd!(shell, "{tools}/biome ci --error-on-warnings").run()?;
+
     let python = setup::pythons::Build::named("3.12").install(shell)?;
     let linters = setup::virtualenv(shell, "linters", &python, &["mypy", "ruff"])?;
     cmd!(shell, "{linters}/bin/ruff check").run()?;

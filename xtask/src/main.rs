@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Parser;
 use xshell::Shell;
-use xtask::{bench, example, gpu_check, layouts, lint, probes, setup, test};
+use xtask::{bench, example, gpu_check, layouts, lint, pictures, probes, setup, test};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -15,7 +15,7 @@ enum Task {
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
-    /// Run rustfmt, clippy, ruff and mypy, and check that generated files are current
+    /// Run rustfmt, clippy, ruff, mypy, TypeScript and Biome, and check that generated files are current
     Lint,
     /// Measure what profiling costs
     Bench(bench::Options),
@@ -25,6 +25,8 @@ enum Task {
         #[arg(long)]
         python: Option<std::path::PathBuf>,
     },
+    /// Make the manual's pictures again, from real output
+    Pictures,
     /// Rebuild ebpf/probes.o
     Probes,
     /// Regenerate the CPython struct layouts from each version's headers
@@ -42,6 +44,7 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(&shell),
         Task::Bench(options) => bench::run(&shell, &options),
         Task::GpuCheck { python } => gpu_check::run(&shell, python),
+        Task::Pictures => pictures::run(&shell),
         Task::Probes => probes::build(&shell),
         Task::Layouts => layouts::write(&shell),
         Task::Setup => setup::for_tests(&shell),

@@ -67,14 +67,18 @@ proptest! {
         builder.sample(thread, &["main@/home/a.py", "f@libx.so"], u64::MAX);
         builder.allocate(thread, &["main@/home/a.py"], u64::MAX);
         let content: Vec<_> = records.iter().flat_map(|(kind, body)| [&[*kind, body.len() as u8][..], body].concat()).collect();
-        let profile = Profile::read(&with_chunk(builder, &content)[..], Scope::default()).unwrap();
+        let bytes = with_chunk(builder, &content);
+        let profile = Profile::read(&bytes[..], Scope::default()).unwrap();
         let view = View::new(&profile, Default::default());
         gpuprof_report::overview::write(&view, &view.overview(5), 5, &mut gpuprof_report::Terminal::new(80, false));
         let mut terminal = gpuprof_report::Terminal::new(80, false);
         gpuprof_report::leaks::write(&view, &view.leaks(5), &mut terminal);
         gpuprof_report::stats::write(&view, &view.stats(Pool::Heap, 5), &mut terminal);
         gpuprof_report::cuda::write(&view, &view.cuda(5), &mut terminal);
-for metric in Metric::all() {
+        let style = gpuprof_report::lines::Style { memory: false, everything: true, context: 1, rows: 5 };
+        gpuprof_report::lines::write(&view, &view.lines(&bytes[..], Some(Pool::Heap)).unwrap(), style, &mut terminal);
+        gpuprof_report::export::perfetto::write(&view, &bytes[..], Metric::Wall, &mut Vec::new()).unwrap();
+        for metric in Metric::all() {
             gpuprof_report::folded::write(&view, metric, &mut Vec::new()).unwrap();
         }
         prop_assert_eq!(view.total(Metric::Cpu), u64::MAX);

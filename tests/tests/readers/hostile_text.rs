@@ -12,6 +12,9 @@ fn recording() -> Vec<u8> {
         builder.sample(thread, &frames, 5);
         builder.allocate(thread, &frames, 5);
     }
+    let (_, thread) = builder.process(3, "job");
+    let at = gpuprof_recording::Moment { time: 0, thread, stack: builder.line("/home/b.py", NASTY, 2) };
+    builder.writer.write(gpuprof_recording::GpuWait { at, length: 1000 });
     builder.writer.write(gpuprof_recording::Notice { time: 0, text: NASTY.into() });
     builder.finish()
 }
@@ -47,4 +50,29 @@ fn it_cannot_reach_the_terminal_or_widen_it() {
         assert!(report.contains("</text>") && !report.contains(['\x1b', '\0', '\u{202e}']), "{report}");
         assert!(report.lines().all(|line| line.chars().count() <= width), "{report}");
     }
+}
+
+#[test]
+fn it_stays_text_in_every_other_view() {
+    for words in [
+        "lines --all",
+        "script",
+        "summary --by line",
+        "check --max-cpu 0 --markdown -",
+        "check --max-cpu 0 --junit -",
+    ] {
+        let text = read(&recording(), &words.split(' ').collect::<Vec<_>>()).stdout;
+        assert!(text.contains("alert(1)") && !text.contains(['\x1b', '\0', '\u{202e}']), "{text}");
+        assert!(!words.starts_with("check") || !text.contains("<script>"), "{text}");
+    }
+    assert_eq!(output(&recording(), &["script", "-e", "cpu"]).lines().count(), 2 * 4);
+    let events = output(&recording(), &["script", "-e", "cpu", "--json"]);
+    assert!(
+        events.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["comm"] == NASTY)
+    );
+    let page = output(&recording(), &["html"]);
+    assert!(
+        !page.contains("alert(1)")
+            && crate::agreement::page_data(&page)["title"].as_str().unwrap().contains("alert(1)")
+    );
 }

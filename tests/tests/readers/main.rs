@@ -1,6 +1,8 @@
 //! Reading recordings: the format, the sums, the filters and the renderings.
 
+mod agreement;
 mod books;
+mod comparing;
 mod filters;
 mod format;
 mod hostile_text;

@@ -9,7 +9,7 @@ fn assert_fails(ran: Ran, code: i32, message: &str) {
 
 #[test]
 fn what_is_not_a_recording_is_called_so() {
-    for command in ["report", "flamegraph", "export"] {
+    for command in ["report", "flamegraph", "export", "lines", "html", "script"] {
         for content in [&b""[..], b"hello", b"\x7fELF and a good deal more than a header"] {
             assert_fails(read(content, &[command]), 1, "not a gpuprof recording");
         }
@@ -73,10 +73,32 @@ fn the_recording_is_never_its_own_output() {
 
 #[test]
 fn a_closed_pipe_ends_quietly() {
-    for command in ["report", "flamegraph", "export"] {
+    for command in ["report", "flamegraph", "export", "lines", "html", "script"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let ran = ran(gpuprof().arg(command).arg(sample("v1.gpuprof")).stdout(writer));
-        assert_eq!((ran.code, &*ran.stderr), (Some(0), ""));
+        assert_eq!((ran.code, &*ran.stderr), (Some(0), ""), "{command}");
     }
+}
+
+#[test]
+fn every_reader_says_when_a_filter_leaves_nothing() {
+    let recording = std::fs::read(sample("v1.gpuprof")).unwrap();
+    for (command, message) in [
+        ("lines", "the filters leave none"),
+        ("html", "the filters leave nothing"),
+        ("script", "no event that fits"),
+        ("report", "none match"),
+    ] {
+        let ran = read(&recording, &[command, "--focus", "no such frame"]);
+        assert!(ran.code == Some(0) && (ran.stdout + &ran.stderr).contains(message), "{command}");
+    }
+}
+
+#[test]
+fn completions_and_man_pages_know_the_commands() {
+    assert!(ran(gpuprof().args(["completions", "bash"])).stdout.contains("--max-regression"));
+    let directory = tempfile::tempdir().unwrap();
+    ran(gpuprof().arg("man").arg(directory.path()));
+    assert!(std::fs::read_to_string(directory.path().join("gpuprof-lines.1")).unwrap().contains("memory"));
 }

@@ -7,8 +7,9 @@ use std::fs;
 
 #[test]
 fn every_format_version_renders_as_it_did() {
-    let renderings: [(&str, &[&str]); 5] = [
+    let renderings: [(&str, &[&str]); 6] = [
         ("report.txt", &["report"]),
+        ("lines.txt", &["lines"]),
         ("report.json", &["report", "--json", "--top", "2"]),
         ("cpu.folded", &["export"]),
         ("heap-peak.folded", &["export", "--metric", "heap-peak", "--frames", "own"]),

@@ -91,7 +91,7 @@ impl View<'_> {
     }
 
     /// Innermost first.
-    pub(crate) fn frames(&self, stack: StackId) -> Vec<Frame> {
+    pub fn frames(&self, stack: StackId) -> Vec<Frame> {
         self.shown_leaf_first(stack).map(|id| self.frame(id)).collect()
     }
 

@@ -71,6 +71,21 @@ impl View<'_> {
         sums.into_iter().map(|(key, (sums, _))| (self.describe(key), sums)).collect()
     }
 
+    /// Each innermost group's sum, and its largest cost.
+    pub(crate) fn heaviest(
+        &self,
+        costs: &[Cost],
+        grouping: Grouping,
+    ) -> impl Iterator<Item = (Group, (u64, Cost))> {
+        let mut groups: FxHashMap<Key, (u64, Cost)> = FxHashMap::default();
+        for cost in costs {
+            let (sum, most) = groups.entry(self.keys(cost, grouping)[0]).or_insert((0, *cost));
+            (*sum, *most) =
+                (sum.saturating_add(cost.value), if cost.value > most.value { *cost } else { *most });
+        }
+        groups.into_iter().map(|(key, figures)| (self.describe(key), figures))
+    }
+
     /// The innermost group of a stack.
     pub(crate) fn group(&self, cost: &Cost, grouping: Grouping) -> Group {
         self.describe(self.keys(cost, grouping)[0])

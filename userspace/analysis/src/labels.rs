@@ -16,6 +16,20 @@ pub enum Category {
     Other,
 }
 
+impl Category {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Own => "own code",
+            Self::LibraryPython => "library Python",
+            Self::Native => "native",
+            Self::Cuda => "CUDA",
+            Self::Kernel => "kernel",
+            Self::Waiting => "waiting",
+            Self::Other => "process, thread, or unknown",
+        }
+    }
+}
+
 const CUDA_LIBRARIES: [&str; 12] = [
     "libcuda",
     "libcublas",
@@ -56,6 +70,12 @@ pub fn without_templates(name: &str) -> String {
     short
 }
 
+/// The path of a file within its package or the standard library, if it is in one.
+pub(crate) fn installed_path(path: &str) -> Option<&str> {
+    let after = |mark: &str| path.rfind(mark).map(|at| &path[at + mark.len()..]);
+    after("-packages/").or_else(|| Some(after("/lib/python3")?.split_once('/')?.1))
+}
+
 impl View<'_> {
     pub fn process_label(&self, process: ProcessId) -> String {
         let info = &self.profile.tables[process];
@@ -65,12 +85,7 @@ impl View<'_> {
 
     /// A path without the part that says only where things are installed.
     pub fn short_path<'p>(&self, path: &'p str) -> &'p str {
-        let after = |mark: &str| path.rfind(mark).map(|at| &path[at + mark.len()..]);
-        let standard = || after("/lib/python3").and_then(|rest| rest.split_once('/')).map(|(_, rest)| rest);
-        after("-packages/")
-            .or_else(standard)
-            .or_else(|| path.strip_prefix(&self.own_directory))
-            .unwrap_or(path)
+        installed_path(path).or_else(|| path.strip_prefix(&self.own_directory)).unwrap_or(path)
     }
 
     /// As in folded stacks.

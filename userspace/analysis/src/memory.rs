@@ -3,11 +3,13 @@
 use crate::{Cost, Measure};
 use gpuprof_recording::{Allocation, AllocatorId, BlockId, Micros, Place, ProcessId, StackId, ThreadId};
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 const SHORT_LIFE: Micros = 1000;
 /// When there are this many, every other is dropped, and they are taken half as often.
 const MAX_SNAPSHOTS: usize = 64;
 const FIRST_SPACING: Micros = 100_000;
+const MAX_RECENT: usize = 4096;
 
 pub struct Site {
     pub thread: ThreadId,
@@ -22,7 +24,7 @@ pub struct Site {
     pub sizes: Vec<(u8, f64)>,
     /// The count and the bytes.
     pub short_lived: (f64, u64),
-    held: u64,
+    pub held: u64,
     /// The sum of each held block's bytes times its time of birth.
     births: f64,
     /// What it held when its process exited.
@@ -56,7 +58,16 @@ pub struct Level {
     pub place: Place,
     pub held: u64,
     pub peak: u64,
-    pub changed: Micros,
+    /// On a device, its last changes.
+    recent: VecDeque<(Micros, u64)>,
+}
+
+impl Level {
+    /// For a moment a little while ago.
+    pub fn held_at(&self, time: Micros) -> Option<u64> {
+        let change = self.recent.iter().rev().find(|change| change.0 <= time);
+        change.map(|change| change.1).or((self.recent.len() < MAX_RECENT).then_some(0))
+    }
 }
 
 /// A site at one moment.
@@ -89,11 +100,11 @@ pub struct Books {
 
 impl Books {
     pub fn allocate(&mut self, allocation: &Allocation, process: ProcessId, place: Place) {
-        let Allocation { at, allocator, size, weight, block } = *allocation;
+        let Allocation { at, allocator, size, block, .. } = *allocation;
         let index = *self.site_index.entry((at.thread, at.stack, allocator)).or_insert_with(|| {
             self.by_process.entry(process).or_default().push(self.sites.len());
             let level = *self.level_index.entry((process, place)).or_insert_with(|| {
-                self.levels.push(Level { process, place, held: 0, peak: 0, changed: 0 });
+                self.levels.push(Level { process, place, held: 0, peak: 0, recent: VecDeque::new() });
                 self.levels.len() - 1
             });
             self.sites.push(Site {
@@ -114,7 +125,7 @@ impl Books {
             });
             self.sites.len() - 1
         });
-        let (bytes, count) = (if size == 0 { 0 } else { weight }, weight as f64 / size.max(1) as f64);
+        let (bytes, count) = allocation.stands_for();
         let (site, class) = (&mut self.sites[index], (64 - size.leading_zeros()) as u8);
         (site.allocated, site.count) = (site.allocated.saturating_add(bytes), site.count + count);
         match site.sizes.iter_mut().find(|entry| entry.0 == class) {
@@ -175,7 +186,13 @@ impl Books {
         self.held = self.held.saturating_sub(site.held).saturating_add(bytes);
         let level = &mut self.levels[site.level];
         level.held = level.held.saturating_sub(site.held).saturating_add(bytes);
-        (level.peak, level.changed) = (level.peak.max(level.held), time);
+        level.peak = level.peak.max(level.held);
+        if level.place.is_on_device() {
+            if level.recent.len() == MAX_RECENT {
+                level.recent.pop_front();
+            }
+            level.recent.push_back((time, level.held));
+        }
         site.held = bytes;
     }
 

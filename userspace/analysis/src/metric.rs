@@ -1,6 +1,7 @@
 //! The quantities that can be put on a stack.
 
-use gpuprof_recording::{Lens, Pool};
+use crate::{Activity, State};
+use gpuprof_recording::{Lens, Mode, Pool, Reason};
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +64,17 @@ impl Metric {
             Self::GpuCopied,
             Self::Probes,
         ])
+    }
+
+    /// Whether time in this state is part of the metric.
+    pub(crate) fn counts(self, state: State) -> bool {
+        match (self, state.activity) {
+            (_, Activity::Running(Mode::Probe)) => self == Self::Probes,
+            (Self::Cpu, Activity::Running(_))
+            | (Self::Wall, _)
+            | (Self::Gil, Activity::Waiting(Reason::Gil)) => true,
+            _ => self == Self::GilHeld && state.holds_gil,
+        }
     }
 
     pub fn unit(self) -> Unit {

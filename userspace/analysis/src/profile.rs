@@ -1,8 +1,6 @@
 //! The one pass over a recording.
 
-use crate::{
-    Activity, Measure, Metric, Scope, cuda::log::GpuLog, gauges::Gauges, memory::Books, time::Times,
-};
+use crate::{Measure, Metric, Scope, cuda::log::GpuLog, gauges::Gauges, memory::Books, time::Times};
 use gpuprof_recording::*;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, io::Read};
@@ -37,6 +35,7 @@ pub struct Profile {
     pub start: Start,
     pub scope: Scope,
     pub duration: Micros,
+    pub records: u64,
     pub first_sample: Option<Micros>,
     pub damage: Option<Damage>,
     pub losses: Losses,
@@ -53,9 +52,9 @@ pub struct Profile {
     pub(crate) gpu: GpuLog,
     pub(crate) times: Times,
     /// The metrics that are plain sums.
-    tallies: FxHashMap<(Metric, ThreadId, StackId), u64>,
+    pub(crate) tallies: FxHashMap<(Metric, ThreadId, StackId), u64>,
     pub(crate) pools: BTreeMap<Pool, Books>,
-    events: FxHashMap<(Lens, StackId), u64>,
+    pub(crate) events: FxHashMap<(Lens, StackId), u64>,
 }
 
 impl Profile {
@@ -68,7 +67,8 @@ impl Profile {
         Ok(Self { damage: reader.damage(), tables: reader.into_tables(), ..profile })
     }
 
-    fn add(&mut self, record: Record, tables: &Tables) {
+    pub(crate) fn add(&mut self, record: Record, tables: &Tables) {
+        self.records += 1;
         match record {
             Record::Start(start) => self.start = start,
             Record::Progress(progress) => {
@@ -223,12 +223,31 @@ impl Profile {
         is_covered && untracked == 0 && self.losses.frees == 0 && self.losses.allocations == 0
     }
 
+    /// False for a lens that needs probes in a process, and had them in none.
+    pub(crate) fn is_probed(&self, lens: Lens) -> bool {
+        !matches!(lens, Lens::Heap | Lens::Gpu | Lens::Tensor | Lens::Calls)
+            || self.covered.keys().any(|key| key.0 == lens)
+            || self.events.keys().any(|key| key.0 == lens)
+            || self.tallies.keys().any(|key| key.0.lens() == lens)
+    }
+
     pub(crate) fn first_lapse(&self, lens: Lens) -> Option<Micros> {
         self.lapsed.iter().filter(|(key, _)| key.0 == lens).map(|(_, &time)| time).min()
     }
 
     /// Why a metric has no figures, though its lens was on.
     pub fn unavailable(&self, metric: Metric) -> Option<String> {
+        let lens = metric.lens();
+        if !self.is_probed(lens) {
+            return Some(format!(
+                "{metric} is not available, since the {lens} lens found nothing that it could probe: see `gpuprof doctor --pid N`"
+            ));
+        }
+        if lens == Lens::Tensor && self.first_lapse(lens).is_some_and(|lapse| lapse <= self.scope.from) {
+            return Some(format!(
+                "{metric} is not available, since the {lens} lens had been dropped by then: capture with `--max-overhead off`"
+            ));
+        }
         let first = self
             .first_lapse(metric.lens())
             .filter(|_| matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live)))?;
@@ -238,6 +257,19 @@ impl Profile {
         ))
     }
 
+    /// Roughly, how many events a lens's metrics are made of.
+    pub fn events_of(&self, lens: Lens) -> u64 {
+        let lenses =
+            if matches!(lens, Lens::Wall | Lens::Gil) { &[Lens::Cpu, Lens::Wall][..] } else { &[lens] };
+        let tallied =
+            matches!(lens, Lens::Gpu | Lens::Calls) && self.tallies.keys().any(|key| key.0.lens() == lens);
+        if tallied {
+            self.records
+        } else {
+            self.events.iter().filter(|(key, _)| lenses.contains(&key.0)).map(|entry| entry.1).sum()
+        }
+    }
+
     /// The metric of the first lens that was on.
     pub fn default_metric(&self) -> Metric {
         Metric::all().find(|metric| self.start.has(metric.lens())).unwrap_or(Metric::Cpu)
@@ -245,15 +277,10 @@ impl Profile {
 
     /// In a fixed order, and without zeros. A thread and stack may come more than once.
     pub fn costs(&self, metric: Metric) -> Vec<Cost> {
-        const IN_PROBE: Activity = Activity::Running(Mode::Probe);
         let mut costs = match metric {
-            Metric::Cpu => self
-                .times
-                .costs(|state| matches!(state.activity, Activity::Running(Mode::User | Mode::Kernel))),
-            Metric::Wall => self.times.costs(|state| state.activity != IN_PROBE),
-            Metric::Gil => self.times.costs(|state| state.activity == Activity::Waiting(Reason::Gil)),
-            Metric::GilHeld => self.times.costs(|state| state.holds_gil && state.activity != IN_PROBE),
-            Metric::Probes => self.times.costs(|state| state.activity == IN_PROBE),
+            Metric::Cpu | Metric::Wall | Metric::Gil | Metric::GilHeld | Metric::Probes => {
+                self.times.costs(|state| metric.counts(state))
+            }
             Metric::Calls | Metric::GpuWait | Metric::GpuLaunches | Metric::GpuCopied => {
                 let own = self.tallies.iter().filter(|(key, _)| key.0 == metric);
                 own.map(|(&(_, thread, stack), &value)| Cost { thread, stack, waiting: None, value })
@@ -350,6 +377,7 @@ impl Profile {
         .into_iter()
         .filter(|&(applies, count, _)| applies && count > 0)
         .map(|(_, count, text)| format!("{count} {text}"))
+.chain(self.first_lapse(Lens::Tensor).filter(|_| metric.lens() == Lens::Tensor).map(|time| format!("tensor figures end at {:.1}s, when their lens was dropped", time as f64 / 1e6)))
         .collect()
     }
 }

@@ -25,12 +25,12 @@ fn is_named(thread: &Thread, name: &str) -> bool {
 }
 
 impl Scope {
-    pub(crate) fn has_time(&self, time: Micros) -> bool {
+    pub fn has_time(&self, time: Micros) -> bool {
         self.from <= time && !self.is_over(time)
     }
 
     /// How much of a stretch of time counts.
-    pub(crate) fn overlap(&self, start: Micros, length: Micros) -> Micros {
+    pub fn overlap(&self, start: Micros, length: Micros) -> Micros {
         start.saturating_add(length).min(self.to.unwrap_or(Micros::MAX)).saturating_sub(start.max(self.from))
     }
 
@@ -38,7 +38,7 @@ impl Scope {
         self.to.is_some_and(|to| time > to)
     }
 
-    pub(crate) fn has_process(&self, tables: &Tables, process: ProcessId) -> bool {
+    pub fn has_process(&self, tables: &Tables, process: ProcessId) -> bool {
         self.pids.is_empty() || self.pids.contains(&tables[process].start.pid)
     }
 

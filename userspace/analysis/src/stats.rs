@@ -104,7 +104,7 @@ impl View<'_> {
         short_lived.sort_by_key(|entry| Reverse(entry.1.count));
         Stats {
             pool,
-            totals_are_exact,
+            totals_are_exact: totals_are_exact || !profile.is_estimate(metric(Measure::Allocated)),
             sites_are_estimated: profile.is_estimate(metric(Measure::Allocated)),
             allocations: allocators.iter().fold(0, |sum, row| sum.saturating_add(row.count)),
             bytes: allocators.iter().fold(0, |sum, row| sum.saturating_add(row.bytes)),

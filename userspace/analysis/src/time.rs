@@ -21,6 +21,7 @@ pub struct Times {
     spent: FxHashMap<(ThreadId, StackId, State), Micros>,
     /// Each thread's last state, with when and where it was seen.
     pub latest: FxHashMap<ThreadId, (Moment, State)>,
+    pub first_seen: FxHashMap<ThreadId, Micros>,
 }
 
 impl Times {
@@ -45,7 +46,9 @@ impl Times {
     fn add(&mut self, at: Moment, state: State, time: Micros) {
         let spent = self.spent.entry((at.thread, at.stack, state)).or_default();
         *spent = spent.saturating_add(time);
-        self.latest.insert(at.thread, (at, state));
+        if self.latest.insert(at.thread, (at, state)).is_none() {
+            self.first_seen.insert(at.thread, at.time);
+        }
     }
 
     pub fn costs(&self, counts: impl Fn(State) -> bool) -> Vec<Cost> {

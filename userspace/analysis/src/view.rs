@@ -3,7 +3,11 @@
 use crate::{Cost, Metric, Profile, plumbing::is_plumbing};
 use gpuprof_recording::{Frame, FrameId, FrameKind, Origin, ProcessId, Reason, StackId, ThreadId};
 use regex::Regex;
-use std::path::{Path, PathBuf};
+use rustc_hash::FxHashMap;
+use std::{
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Frames {
@@ -27,6 +31,8 @@ pub struct ViewOptions {
     pub native_lines: bool,
     /// Put every stack under its thread's name.
     pub threads: bool,
+    /// What to call the recording in a command that is suggested.
+    pub recording: String,
 }
 
 /// One row of a stack as it is shown.
@@ -42,7 +48,7 @@ pub enum Entry {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Traits {
+pub(crate) struct Traits {
     own: bool,
     shown: bool,
     focused: bool,
@@ -55,12 +61,19 @@ pub struct View<'a> {
     /// What the paths of all the user's own files begin with.
     pub(crate) own_directory: String,
     /// By frame.
-    traits: Vec<Traits>,
+    pub(crate) traits: Vec<Traits>,
     pub has_several_processes: bool,
+    /// Each embedded file's lines, by its path.
+    sources: OnceLock<FxHashMap<String, Vec<String>>>,
 }
 
 impl<'a> View<'a> {
     pub fn new(profile: &'a Profile, options: ViewOptions) -> Self {
+        Self::resume(profile, options, Vec::new())
+    }
+
+    /// `traits` are those of the frames that an earlier view of the same recording had.
+    pub(crate) fn resume(profile: &'a Profile, options: ViewOptions, mut traits: Vec<Traits>) -> Self {
         let tables = &profile.tables;
         let processes = tables.threads.iter().map(|thread| thread.process);
         let mut pids =
@@ -72,9 +85,17 @@ impl<'a> View<'a> {
             own_directory: String::new(),
             traits: Vec::new(),
             has_several_processes,
+            sources: OnceLock::new(),
         };
-        view.traits =
-            tables.frames.iter().zip(0..).map(|(frame, id)| view.traits_of(FrameId(id), frame)).collect();
+        traits.extend(
+            tables
+                .frames
+                .iter()
+                .zip(0..)
+                .skip(traits.len())
+                .map(|(frame, id)| view.traits_of(FrameId(id), frame)),
+        );
+        view.traits = traits;
         let own_files = tables.frames.iter().zip(&view.traits).filter(|(_, traits)| traits.own);
         view.own_directory = common_directory(own_files.map(|(frame, _)| &tables[frame.file]));
         view
@@ -112,9 +133,17 @@ impl<'a> View<'a> {
 
     /// Without its indentation, if the recording has the file.
     pub(crate) fn source_line(&self, file: &str, line: u32) -> Option<String> {
-        let tables = &self.profile.tables;
-        let (_, content) = tables.sources.iter().find(|&(&id, _)| tables[id] == *file)?;
-        content.lines().nth((line as usize).checked_sub(1)?).map(|text| text.trim().to_owned())
+        let lines = self.sources.get_or_init(|| {
+            self.profile
+                .tables
+                .sources
+                .iter()
+                .map(|(&id, text)| {
+                    (self.profile.tables[id].into(), text.lines().map(|line| line.trim().into()).collect())
+                })
+                .collect()
+        });
+        lines.get(file)?.get((line as usize).checked_sub(1)?).cloned()
     }
 
     /// Of the part of the capture that counts.
@@ -151,7 +180,7 @@ impl<'a> View<'a> {
         self.costs(metric).iter().fold(0, |sum, cost| sum.saturating_add(cost.value))
     }
 
-    pub(crate) fn shown_leaf_first(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+    pub fn shown_leaf_first(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
         self.profile.tables.leaf_first(stack).filter(|frame| self.traits[frame.index()].shown)
     }
 

@@ -72,15 +72,20 @@ impl OutputFile {
     pub fn in_memory() -> Result<Self, Error> {
         let file = rustix::fs::memfd_create("recording", rustix::fs::MemfdFlags::CLOEXEC)
             .map_err(Error::system("make a file"))?;
+        Ok(Self::stream(file, "memory"))
+    }
+
+    /// For a recording that goes to something that is already open, such as a pipe.
+    pub fn stream(file: impl Into<std::os::fd::OwnedFd>, name: &str) -> Self {
         let header = gpuprof_recording::header();
-        Ok(Self {
-            file: file.into(),
-            path: "memory".into(),
+        Self {
+            file: file.into().into(),
+            path: name.into(),
             mode: 0o600,
             remove_on_drop: false,
             header,
             is_started: false,
-        })
+        }
     }
 
     pub fn path(&self) -> &Path {

@@ -3,7 +3,9 @@
 use crate::{
     commands::report,
     console,
-    reading::{buffered, is_same_file},
+    input::with_progress,
+    reading::{buffered, is_same_file, quoted, refuse_terminal},
+    sensing::Sensing,
     values,
 };
 use anyhow::{Result, anyhow};
@@ -14,15 +16,16 @@ use gpuprof_recording::Lens;
 use gpuprof_report::{flamegraph, text::fit, units};
 use std::{
     io::{self, BufReader, Write},
-    path::PathBuf,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
     process::ExitStatus,
-    time::{Duration, SystemTime},
+    time::{Instant, SystemTime},
 };
 
 #[derive(Args)]
 #[command(next_help_heading = "Capture")]
 pub struct Capturing {
-    /// The recording [default: gpuprof-<name>-<time>.gpuprof]
+    /// The recording; with attach, - for stdout [default: gpuprof-<name>-<time>.gpuprof]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// The flame graph [default: beside the recording]
@@ -31,30 +34,8 @@ pub struct Capturing {
     /// What that flame graph shows [default: that of the first lens]
     #[arg(short, long)]
     metric: Option<Metric>,
-    /// Stop after this long, such as 30s or 5m
-    #[arg(short, long, value_parser = values::positive_duration)]
-    duration: Option<Duration>,
-    /// What to record: any of cpu, wall, gil, calls, rss, heap, tensor and gpu, which includes tensor
-    #[arg(short, long, value_delimiter = ',', default_value = "cpu,rss,heap,gpu")]
-    lenses: Vec<Lens>,
-    /// Samples a second, for each busy thread
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=10_000))]
-    frequency: u32,
-    /// Take one heap stack per this many bytes allocated; 0 takes them all
-    #[arg(long, value_name = "SIZE", default_value = "32KiB", value_parser = values::sample_bytes)]
-    sample_bytes: u64,
-    /// How much the heap or the tensor lens may slow a process before it is cut back, or `off` [default: 10% for attach; off for run, and with --sample-bytes 0]
-    #[arg(long, value_name = "PERCENT", value_parser = values::overhead)]
-    max_overhead: Option<f64>,
-    /// The kernel's buffer for events; raise it if any are lost [default: 16MiB, or 128MiB with --sample-bytes 0]
-    #[arg(long, value_name = "SIZE", value_parser = values::buffer_bytes)]
-    buffer_size: Option<u32>,
-    /// Leave out the target's child processes
-    #[arg(long)]
-    no_children: bool,
-    /// Keep the text of your source files out of the recording
-    #[arg(long)]
-    no_source: bool,
+    #[command(flatten)]
+    sensing: Sensing,
     /// Write the files, and print nothing but errors
     #[arg(short, long)]
     quiet: bool,
@@ -70,16 +51,27 @@ pub enum Mode {
 impl Capturing {
     /// Returns the status of the command, if the target is one.
     pub fn capture(&self, target: Target, caller: &Caller, mode: Mode) -> Result<Option<ExitStatus>> {
+        let is_piped = self.output.as_deref() == Some(Path::new("-"));
+        if is_piped && (mode == Mode::Run || self.flamegraph.is_some()) {
+            return Err(values::usage_error(
+                "`-o -` goes only with attach, and not with --flamegraph: under run, stdout is the command's",
+            ));
+        } else if is_piped {
+            refuse_terminal(None, "FILE")?;
+        }
         let capture = Capture::prepare(self.options(mode)?)?;
-        let mut recording =
-            caller.create_recording(&self.output.clone().unwrap_or_else(|| default_path(target.name())))?;
+        let mut recording = match is_piped {
+            true => OutputFile::stream(io::stdout().as_fd().try_clone_to_owned()?, "stdout"),
+            false => caller
+                .create_recording(&self.output.clone().unwrap_or_else(|| default_path(target.name())))?,
+        };
         let beside = || {
             recording.reopen().map(|_| match recording.path().extension() {
                 Some(extension) if extension == "gpuprof" => recording.path().with_extension("svg"),
                 _ => recording.path().with_added_extension("svg"),
             })
         };
-        let graph = self.flamegraph.clone().or_else(beside);
+        let graph = self.flamegraph.clone().or_else(beside).filter(|_| !is_piped);
         // Only tried for now, so that no empty file is left if gpuprof is killed.
         if let Some(graph) = &graph
             && is_same_file(caller.create(graph, 0o666)?.path(), recording.path())
@@ -88,9 +80,13 @@ impl Capturing {
         }
 
         let mut progress = Progress::new(self, &target, mode);
+        // The reader at the other end may be printing to the same terminal.
+        progress.is_live &= !is_piped;
         let mut finished = capture.run(target, &mut recording, &mut progress)?;
         progress.clear();
         let outcome = match finished.write_error.take() {
+            Some(error) if is_piped && error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            None if is_piped => Ok(()),
             Some(error) => {
                 let path = recording.path().display();
                 Err(anyhow!(
@@ -104,41 +100,21 @@ impl Capturing {
     }
 
     fn options(&self, mode: Mode) -> Result<Options> {
-        let mut lenses = self.lenses.clone();
-        // Both come from the same probes, and need the time on the CPU as well.
-        if lenses.contains(&Lens::Wall) || lenses.contains(&Lens::Gil) {
-            lenses.extend([Lens::Cpu, Lens::Wall, Lens::Gil]);
-        }
-        if lenses.contains(&Lens::Gpu) {
-            lenses.push(Lens::Tensor);
-        }
+        let options = self.sensing.options(Sensing::USUAL, mode == Mode::Attach);
+        let lenses = &options.lenses;
         if lenses.contains(&Lens::Calls) && !self.quiet {
             console::warn(
                 "the calls lens traps every Python call, and can slow call-heavy code several times over",
             );
         }
-        lenses.sort();
-        lenses.dedup();
+
         if let Some(metric) = self.metric.filter(|metric| !lenses.contains(&metric.lens())) {
             return Err(values::usage_error(&format!(
                 "--metric {metric} needs {} among --lenses",
                 metric.lens()
             )));
         }
-        Ok(Options {
-            lenses,
-            frequency: self.frequency,
-            sample_bytes: self.sample_bytes,
-            duration: self.duration,
-            max_overhead: self
-                .max_overhead
-                .or((mode == Mode::Attach && self.sample_bytes > 0).then_some(0.1))
-                .filter(|cap| cap.is_finite()),
-            follow_children: !self.no_children,
-            embed_source: !self.no_source,
-            buffer_bytes: self.buffer_size,
-            thorough_names: true,
-        })
+        Ok(options)
     }
 
     fn present(
@@ -149,11 +125,16 @@ impl Capturing {
         mode: Mode,
     ) -> Result<()> {
         let Some(file) = recording.reopen() else { return Ok(()) };
-        let profile = Profile::read(BufReader::new(file), Scope::default())?;
-        let view = View::new(&profile, ViewOptions::default());
+        let size = file.metadata()?.len();
+        let profile =
+            Profile::read(with_progress(BufReader::new(file), size, Instant::now()), Scope::default())?;
+        let view = View::new(
+            &profile,
+            ViewOptions { recording: quoted(recording.path()), ..ViewOptions::default() },
+        );
         let mut written = vec![format!("Recording:   {}", recording.path().display())];
         if let Some(graph) = graph {
-            let first = Metric::all().find(|metric| Some(&metric.lens()) == self.lenses.first());
+            let first = Metric::all().find(|metric| Some(&metric.lens()) == self.sensing.lenses.first());
             let metric = self.metric.or(first).unwrap_or(profile.default_metric());
             buffered(caller.create(&graph, 0o666)?.begin()?, |output| {
                 flamegraph::write(&view, metric, &Default::default(), output)
@@ -200,7 +181,7 @@ struct Progress {
 
 impl Progress {
     fn new(flags: &Capturing, target: &Target, mode: Mode) -> Self {
-        let end = match flags.duration {
+        let end = match flags.sensing.duration {
             Some(length) => format!("for {}", humantime::format_duration(length)),
             None => "until it exits, or Ctrl-C".into(),
         };

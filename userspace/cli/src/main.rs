@@ -1,10 +1,13 @@
 //! The `gpuprof` command. Data goes to stdout, and progress and warnings to stderr.
 
+mod budgets;
 mod capturing;
 mod commands;
 mod console;
+mod input;
 mod reading;
 mod selecting;
+mod sensing;
 mod values;
 
 use clap::{ArgAction, Parser};

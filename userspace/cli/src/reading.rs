@@ -1,6 +1,6 @@
 //! What every command that reads a recording shares.
 
-use crate::{console, values};
+use crate::{console, input::Input, values};
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use gpuprof_analysis::{Frames, Metric, Profile, Scope, View, ViewOptions};
@@ -8,8 +8,7 @@ use gpuprof_capture::Caller;
 use gpuprof_report::Terminal;
 use regex::Regex;
 use std::{
-    fs::File,
-    io::{self, BufReader, BufWriter, Read, Write},
+    io::{self, BufWriter, IsTerminal, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -18,7 +17,13 @@ use std::{
 #[derive(Args)]
 pub struct Reading {
     /// A recording from `attach` or `run`; - for stdin
-    recording: PathBuf,
+    pub recording: Input,
+    #[command(flatten)]
+    pub choosing: Choosing,
+}
+
+#[derive(Args)]
+pub struct Choosing {
     /// cpu (the default, where one is needed), wall, gil, gil-held, calls, gpu-wait, gpu-launches, gpu-copied, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is rss, heap, gpu or tensor
     #[arg(short, long)]
     pub metric: Option<Metric>,
@@ -104,46 +109,38 @@ impl From<FrameChoice> for Frames {
     }
 }
 
-impl Reading {
-    pub fn profile(&self) -> Result<Profile> {
+impl Choosing {
+    pub fn scope(&self) -> Result<Scope> {
         let Filters { pid, thread, from, to, .. } = &self.filters;
         if from.zip(*to).is_some_and(|(from, to)| from >= to) {
             return Err(values::usage_error("--from must be before --to"));
         }
-        let micros = |duration: Duration| u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
-        let scope = Scope {
+        Ok(Scope {
             pids: pid.clone(),
             threads: thread.clone(),
-            from: from.map_or(0, micros),
-            to: to.map(micros),
-        };
-        let path = self.recording.display();
-        let input: Box<dyn Read> = match self.recording.to_str() {
-            Some("-") => Box::new(io::stdin()),
-            _ => Box::new(File::open(&self.recording).map_err(|error| {
-                let is_private = error.kind() == io::ErrorKind::PermissionDenied;
-                let fix =
-                    if is_private { "a recording is private to whoever made it" } else { "check the path" };
-                anyhow!("cannot open {path}: {error}; {fix}")
-            })?),
-        };
-        let profile = Profile::read(BufReader::new(input), scope)
-            .map_err(|error| anyhow!("cannot read {path}: {error}"))?;
+            from: from.map_or(0, values::micros),
+            to: to.map(values::micros),
+        })
+    }
+
+    pub fn profile(&self, input: &Input) -> Result<Profile> {
+        let scope = self.scope()?;
+        let profile = Profile::read(input.open()?, scope).map_err(|error| input.failure(error))?;
         profile.scope.check(&profile.tables)?;
         let length = gpuprof_report::units::time(profile.duration);
         ensure!(
-            from.is_none() || profile.scope.from < profile.duration,
+            self.filters.from.is_none() || profile.scope.from < profile.duration,
             "--from is past the end: the recording is {length} long"
         );
         Ok(profile)
     }
 
-    pub fn view<'a>(&self, profile: &'a Profile) -> View<'a> {
+    pub fn options(&self, input: &Input) -> ViewOptions {
         let filters = &self.filters;
         // The recording may have a path as it was typed, or with its links resolved.
         let spellings =
             |path: &PathBuf| [std::path::absolute(path).ok(), path.canonicalize().ok(), Some(path.clone())];
-        let options = ViewOptions {
+        ViewOptions {
             frames: filters.frames.into(),
             focus: filters.focus.clone(),
             ignore: filters.ignore.clone(),
@@ -151,8 +148,8 @@ impl Reading {
             interpreter_frames: filters.interpreter_frames,
             native_lines: filters.native_lines,
             threads: filters.threads,
-        };
-        View::new(profile, options)
+            recording: quoted(&input.path),
+        }
     }
 
     /// The metric that was asked for, which the recording must have.
@@ -165,11 +162,21 @@ impl Reading {
         );
         profile.unavailable(metric).map_or(Ok(metric), |why| Err(anyhow!(why)))
     }
+}
 
-    /// As [`Self::checked_metric`], for output that has no room of its own for warnings.
+impl Reading {
+    pub fn profile(&self) -> Result<Profile> {
+        self.choosing.profile(&self.recording)
+    }
+
+    pub fn view<'a>(&self, profile: &'a Profile) -> View<'a> {
+        View::new(profile, self.choosing.options(&self.recording))
+    }
+
+    /// As [`Choosing::checked_metric`], for output that has no room of its own for warnings.
     pub fn metric_with_warnings(&self, view: &View) -> Result<Metric> {
         let profile = view.profile;
-        let metric = self.checked_metric(profile)?;
+        let metric = self.choosing.checked_metric(profile)?;
         profile
             .damage
             .iter()
@@ -187,23 +194,45 @@ impl Reading {
         Ok(metric)
     }
 
-    /// Writes to the file, or to stdout for none or `-`.
     pub fn write(
         &self,
         path: Option<&Path>,
         render: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        let Some(path) = path.filter(|&path| path != Path::new("-")) else {
-            return Ok(buffered(io::stdout().lock(), render)?);
-        };
-        ensure!(
-            !is_same_file(path, &self.recording),
-            "{} is the recording itself: choose another output",
-            path.display()
-        );
-        let file = Caller::find().create(path, 0o666)?.begin()?;
-        buffered(file, render).map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
+        write(path, &[&self.recording], render)
     }
+}
+
+/// Writes to the file, or to stdout for none or `-`.
+pub fn write(
+    path: Option<&Path>,
+    inputs: &[&Input],
+    render: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let Some(path) = path.filter(|&path| path != Path::new("-")) else {
+        return Ok(buffered(io::stdout().lock(), render)?);
+    };
+    ensure!(
+        !inputs.iter().any(|input| is_same_file(path, &input.path)),
+        "{} is the recording itself: choose another output",
+        path.display()
+    );
+    let file = Caller::find().create(path, 0o666)?.begin()?;
+    buffered(file, render).map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
+}
+
+/// For output that is not text for people.
+pub fn refuse_terminal(path: Option<&Path>, example: &str) -> Result<()> {
+    match path.is_none() && io::stdout().is_terminal() {
+        true => Err(values::usage_error(&format!("this is of no use on a terminal: add `-o {example}`"))),
+        false => Ok(()),
+    }
+}
+
+/// As a shell would take it.
+pub fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or(text.to_string(), String::from)
 }
 
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
@@ -213,7 +242,7 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
 }
 
 pub fn buffered(output: impl Write, render: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let mut output = BufWriter::new(output);
+    let mut output = BufWriter::with_capacity(1 << 16, output);
     render(&mut output)?;
     output.flush()
 }

@@ -18,7 +18,7 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// `512MiB`, `64KB`, or a bare number of bytes.
-fn size(text: &str, least: u64, most: u64) -> Result<u64, String> {
+pub fn size(text: &str, least: u64, most: u64) -> Result<u64, String> {
     let bytes = text.parse::<bytesize::ByteSize>().map_err(|_| "give a size such as 4096, 64KiB or 1MiB")?.0;
     let [from, to] = [least, most].map(gpuprof_report::units::bytes);
     if (least..=most).contains(&bytes) { Ok(bytes) } else { Err(format!("it must be from {from} to {to}")) }
@@ -48,4 +48,8 @@ pub fn overhead(text: &str) -> Result<f64, String> {
         .filter(|&percent| percent > 0.0)
         .map(|percent| percent / 100.0)
         .ok_or("give a percentage above zero, such as 10%, or `off`".into())
+}
+
+pub fn micros(duration: Duration) -> u64 {
+    u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)
 }

@@ -53,6 +53,16 @@ impl Elf {
         Symbol::defined(symbol)
     }
 
+    /// The exported functions that have a version for each kind of CPU, each by the resolver that chooses.
+    pub fn indirect_functions(&self) -> impl Iterator<Item = (&[u8], Symbol)> {
+        self.table(elf::SHT_DYNSYM).into_iter().flat_map(|table| {
+            let indirect = table.symbols().iter().filter(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC);
+            indirect.filter_map(move |symbol| {
+                Some((table.symbol_name(LE, symbol).ok()?, Symbol::defined(symbol)?))
+            })
+        })
+    }
+
     /// Whether the file takes this symbol from another.
     pub fn imports(&self, name: &str) -> bool {
         self.table(elf::SHT_DYNSYM).is_some_and(|table| {

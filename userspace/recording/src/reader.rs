@@ -113,6 +113,16 @@ impl<R: Read> Reader<R> {
         &self.tables
     }
 
+    /// They must be put back before the next record is read.
+    pub fn tables_mut(&mut self) -> &mut Tables {
+        &mut self.tables
+    }
+
+    /// Whether the next record has to wait for more input.
+    pub fn is_between_chunks(&self) -> bool {
+        self.position == self.chunk.len()
+    }
+
     pub fn into_tables(self) -> Tables {
         self.tables
     }

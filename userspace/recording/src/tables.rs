@@ -75,7 +75,8 @@ impl Tables {
         true
     }
 
-    fn is_sound(&self, record: &Record) -> bool {
+    /// Whether all that a record refers to is defined.
+    pub fn is_sound(&self, record: &Record) -> bool {
         let text = |id: &TextId| id.index() < self.texts.len();
         let process = |id: &ProcessId| id.index() < self.processes.len();
         let allocator = |id: &AllocatorId| id.index() < self.allocators.len();

@@ -45,10 +45,10 @@ fn known<T>(value: Option<T>, write: impl FnOnce(T) -> String) -> String {
 
 fn devices(cuda: &Cuda, out: &mut Terminal) {
     let whole = cuda.unavailable.iter().find(|it| it.subject == "NVML").map(|it| it.reason.as_str());
-    if cuda.devices.is_empty() {
+    if cuda.devices.iter().all(|device| device.timeline.is_empty()) {
         return out.heading(
             "Devices",
-            &format!("not available: {}", whole.unwrap_or("the capture ended before NVML had started")),
+            &format!("not available: {}", whole.unwrap_or("NVML gave no reading in this time")),
         );
     }
     out.heading(
@@ -90,6 +90,9 @@ fn devices(cuda: &Cuda, out: &mut Terminal) {
             .collect()
     });
     out.table(&["busy", "most memory", "seen by probes", "context and other", "process"], 4, rows);
+    if cuda.processes.iter().any(|process| process.probed > process.most_memory) {
+        out.paragraph("The probes saw more than NVML counts, as they do with managed memory.");
+    }
     cuda.unavailable
         .iter()
         .for_each(|it| out.paragraph(&format!("{} is not available: {}", it.subject, it.reason)));
@@ -100,7 +103,14 @@ pub(crate) fn activity(view: &View, gpu: &Activity, in_full: bool, out: &mut Ter
     let source = |source: &Option<String>| source.clone().unwrap_or_default();
     if in_full || gpu.launches > 0 {
         let rate = (gpu.launches as f64 * 1e6 / view.duration().max(1) as f64).round() as u64;
-        out.heading("Launches", &format!("{}, {} a second", count(gpu.launches), count(rate)));
+        out.heading(
+            "Launches",
+            &if gpu.launches == 0 {
+                "none".into()
+            } else {
+                format!("{} ({} a second)", count(gpu.launches), count(rate))
+            },
+        );
         let share = |launches| [count(launches), percent(launches, gpu.launches)];
         let rows = gpu.launching_lines.iter().map(|row| {
             [&share(row.figures.own)[..], &[describe(view, &row.group), source(&row.source)]].concat()
@@ -122,6 +132,9 @@ pub(crate) fn activity(view: &View, gpu: &Activity, in_full: bool, out: &mut Ter
             vec![time(it.wait_us), count(it.calls), describe(view, group), it.call.clone(), source(text)]
         });
         out.table(&["time", "calls", "own line", "in", ""], 2, rows);
+        if in_full {
+            out.paragraph("A call counts once it returns; `gpuprof dump` shows one that hangs.");
+        }
     }
     if in_full || gpu.copied > 0 {
         let routes: Vec<_> =

@@ -5,12 +5,15 @@ use crate::{
     text::{fit, printable},
     units,
 };
-use gpuprof_analysis::{Category, Metric, Unit, View};
+use gpuprof_analysis::{Category, Metric, Unit, View, diff::Pair};
 use inferno::flamegraph::{
     self, Direction, TextTruncateDirection,
     color::{BackgroundColor, Color, PaletteMap},
 };
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Style {
@@ -22,14 +25,14 @@ pub struct Style {
 }
 
 /// They differ in lightness as well as in hue, for those who tell few hues apart.
-const LEGEND: [(Category, &str, [u8; 3]); 7] = [
-    (Category::Own, "own code", [244, 135, 66]),
-    (Category::LibraryPython, "library Python", [247, 214, 108]),
-    (Category::Native, "native", [138, 184, 228]),
-    (Category::Cuda, "CUDA", [104, 190, 110]),
-    (Category::Kernel, "kernel", [200, 150, 214]),
-    (Category::Waiting, "waiting", [160, 222, 216]),
-    (Category::Other, "process, thread, or unknown", [205, 205, 205]),
+pub(crate) const LEGEND: [(Category, [u8; 3]); 7] = [
+    (Category::Own, [244, 135, 66]),
+    (Category::LibraryPython, [247, 214, 108]),
+    (Category::Native, [138, 184, 228]),
+    (Category::Cuda, [104, 190, 110]),
+    (Category::Kernel, [200, 150, 214]),
+    (Category::Waiting, [160, 222, 216]),
+    (Category::Other, [205, 205, 205]),
 ];
 
 /// A category's colour, shaded by the frame's name so that neighbours stand apart.
@@ -44,7 +47,8 @@ fn colour(category: Category, label: &str) -> Color {
 fn legend() -> String {
     let mut svg = String::from(r#"<g id="legend">"#);
     let mut x = 10;
-    for (_, name, [r, g, b]) in LEGEND {
+    for (category, [r, g, b]) in LEGEND {
+        let name = category.name();
         svg += &format!(r#"<rect x="{x}" y="38" width="12" height="12" fill="rgb({r},{g},{b})"/>"#);
         svg += &format!(r#"<text x="{}" y="48">{name}</text>"#, x + 17);
         x += 36 + name.len() * 15 / 2;
@@ -74,6 +78,46 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
         folded.reverse();
     }
     let lines: Vec<_> = folded.lines().collect();
+    let mut palette = PaletteMap::default();
+    palette.insert("", colour(Category::Other, ""));
+    for (label, entry) in &folded.labels {
+        palette.insert(label, colour(view.category(*entry), label));
+    }
+    let title = style.title.clone().unwrap_or_else(|| title(view, metric));
+    draw(&lines, metric, &Style { title: Some(title), ..*style }, Some(&mut palette), output)
+}
+
+/// Widths are the second recording's. Red grew, and blue shrank.
+pub fn write_difference(pair: &Pair, metric: Metric, output: &mut dyn Write) -> io::Result<()> {
+    let mut stacks: BTreeMap<String, [u64; 2]> = BTreeMap::new();
+    for (side, view) in pair.views.into_iter().enumerate() {
+        for (stack, value) in Folded::new(view, metric, |entry| pair.label(view, entry)).stacks() {
+            stacks.entry(stack).or_default()[side] = pair.scaled(side, value);
+        }
+    }
+    let lines: Vec<_> =
+        stacks.into_iter().map(|(stack, [before, after])| format!("{stack} {before} {after}")).collect();
+    let [before, after] =
+        [0, 1].map(|side| units::amount(pair.scaled(side, pair.views[side].total(metric)), metric.unit()));
+    let title = Some(format!(
+        "{metric}: from {before} to {after}. Red grew and blue shrank; widths are the second's"
+    ));
+    draw(
+        if pair.views[1].total(metric) == 0 { &[] } else { &lines },
+        metric,
+        &Style { title, ..Style::default() },
+        None,
+        output,
+    )
+}
+
+fn draw(
+    lines: &[String],
+    metric: Metric,
+    style: &Style,
+    palette: Option<&mut PaletteMap>,
+    output: &mut dyn Write,
+) -> io::Result<()> {
     if lines.is_empty() {
         let svg =
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60" font-family="monospace">"#;
@@ -82,13 +126,9 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
             r#"{svg}<text x="10" y="35">Nothing was recorded for {metric}.</text></svg>"#
         );
     }
-    let mut palette = PaletteMap::default();
-    palette.insert("", colour(Category::Other, ""));
-    for (label, entry) in &folded.labels {
-        palette.insert(label, colour(view.category(*entry), label));
-    }
+    let legend = if palette.is_some() { legend() } else { String::new() };
     let mut options = flamegraph::Options::default();
-    options.title = printable(&style.title.clone().unwrap_or_else(|| title(view, metric)));
+    options.title = printable(style.title.as_deref().unwrap_or_default());
     // This only makes room for the legend.
     options.subtitle = Some(" ".into());
     options.count_name = match metric.unit() {
@@ -103,9 +143,10 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
     options.font_width = 0.62;
     options.min_width = 0.02;
-    options.palette_map = Some(&mut palette);
+
+    options.palette_map = palette;
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
     let body = svg.trim_ascii_end().strip_suffix(b"</svg>").expect("inferno closes its root");
-    [body, legend().as_bytes(), b"</svg>\n"].into_iter().try_for_each(|part| output.write_all(part))
+    [body, legend.as_bytes(), b"</svg>\n"].into_iter().try_for_each(|part| output.write_all(part))
 }

@@ -1,6 +1,6 @@
 //! Folded stacks: one stack a line, root first, frames joined by `;`, then a space and an integer.
 
-use crate::text::printable;
+use crate::tree::Tree;
 use gpuprof_analysis::{Entry, Metric, View};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
@@ -14,26 +14,17 @@ pub(crate) struct Folded {
 
 impl Folded {
     pub fn new(view: &View, metric: Metric, label: impl Fn(Entry) -> String) -> Self {
-        let mut labels = Vec::new();
-        let mut by_text: FxHashMap<String, u32> = FxHashMap::default();
-        let mut by_entry: FxHashMap<Entry, u32> = FxHashMap::default();
-        let mut number = |entry| {
-            *by_entry.entry(entry).or_insert_with(|| {
-                // A `;` would split the frame, and a line that starts with `#` is a comment to some readers.
-                let text =
-                    printable(&label(entry)).replace(';', ",").trim_start_matches(['#', ' ']).to_owned();
-                *by_text.entry(text.clone()).or_insert_with(|| {
-                    labels.push((text, entry));
-                    labels.len() as u32 - 1
-                })
-            })
-        };
-        let mut sums: FxHashMap<Vec<u32>, u64> = FxHashMap::default();
+        // A `;` would split the frame, and a line that starts with `#` is a comment to some readers.
+        let mut tree = Tree::new(view, move |entry| {
+            label(entry).replace(';', ",").trim_start_matches(['#', ' ']).into()
+        });
+        let mut sums: FxHashMap<u32, u64> = FxHashMap::default();
         for cost in view.costs(metric) {
-            let sum = sums.entry(view.entries(&cost).into_iter().map(&mut number).collect()).or_default();
+            let sum = sums.entry(tree.node(&cost)).or_default();
             *sum = sum.saturating_add(cost.value);
         }
-        let mut stacks: Vec<_> = sums.into_iter().collect();
+        let mut stacks: Vec<_> = sums.into_iter().map(|(node, sum)| (tree.stack(node), sum)).collect();
+        let labels = tree.labels;
         let text = |number: &u32| &labels[*number as usize].0;
         stacks.sort_unstable_by(|(a, _), (b, _)| {
             let shared = a.iter().zip(b).take_while(|(a, b)| a == b).count();
@@ -42,12 +33,16 @@ impl Folded {
         Self { labels, stacks }
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = String> {
+    pub fn stacks(&self) -> impl Iterator<Item = (String, u64)> {
         self.stacks.iter().map(|(stack, value)| {
             let frames: Vec<_> =
                 stack.iter().map(|&number| self.labels[number as usize].0.as_str()).collect();
-            format!("{} {value}", frames.join(";"))
+            (frames.join(";"), *value)
         })
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.stacks().map(|(stack, value)| format!("{stack} {value}"))
     }
 
     pub fn reverse(&mut self) {

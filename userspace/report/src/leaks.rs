@@ -3,6 +3,7 @@
 use crate::{
     Terminal,
     overview::describe,
+    text::fit,
     units::{bytes, counted, sparkline, time},
 };
 use gpuprof_analysis::{
@@ -13,7 +14,7 @@ use gpuprof_analysis::{
 use gpuprof_recording::Pool;
 
 /// The verdict's name, and what usually helps.
-fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'static str) {
+pub(crate) fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'static str) {
     match verdict {
         Verdict::Leak if !is_python => {
             ("leak", "Find where the first line's memory should be freed, or what keeps it.")
@@ -49,7 +50,9 @@ fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'static str) {
              Arrow arrays instead of lists and dicts, and call gc.freeze() before forking.",
         ),
         Verdict::NoGrowth => ("no growth", ""),
-        Verdict::TooShort => ("too short to tell", "A verdict takes at least 5s; a minute is better."),
+        Verdict::TooShort => {
+            ("too short to tell", "Capture for longer: a verdict takes at least 5s, and a minute is better.")
+        }
     }
 }
 
@@ -130,13 +133,13 @@ fn lines(view: &View, pool: Pool, sites: &[Row<Site>], out: &mut Terminal) {
         let caller = site.called_from.as_ref().map(|line| format!(" from {line}")).unwrap_or_default();
         let words = [
             describe(view, &row.group) + &caller,
-            site.through.clone().unwrap_or_default(),
+            fit(site.through.as_deref().unwrap_or_default(), 20),
             row.source.clone().unwrap_or_default(),
         ];
         figures.into_iter().chain(words).collect()
     });
     out.table(
-        &["growth", &format!("{} held", pool.name()), "mean age", "freed", "own line", "through", ""],
+        &["growth", &format!("{} held", pool.name()), "mean age", "freed", "own line", "asked for by", ""],
         4,
         rows,
     );
@@ -174,7 +177,7 @@ fn pool(view: &View, growth: &PoolGrowth, out: &mut Terminal) {
     lines(view, growth.pool, &growth.sites, out);
     match growth.verdict {
         Verdict::Fragmentation => out.paragraph("PyTorch's cache cannot reuse its blocks. Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or fewer distinct shapes."),
-        _ if remedy.is_empty() => {}
+        _ if remedy.is_empty() || growth.sites.is_empty() => {}
         _ => out.paragraph(remedy),
     }
 }
@@ -219,7 +222,7 @@ fn process(view: &View, growth: &Growth, out: &mut Terminal) {
             .collect();
         out.paragraph(&format!("From before the attach: {}.", largest.join(", ")));
     }
-    if !remedy.is_empty() {
+    if !remedy.is_empty() && (growth.verdict != Verdict::Leak || !growth.sites.is_empty()) {
         out.paragraph(remedy);
     }
 }
@@ -235,11 +238,11 @@ pub fn write(view: &View, leaks: &Leaks, out: &mut Terminal) {
     if let Some((first, rest)) = quiet.split_first().filter(|_| shown.is_empty()) {
         (shown, quiet) = (vec![*first], rest);
     }
-    shown.iter().for_each(|growth| process(view, growth, out));
     let (growing, still): (Vec<_>, Vec<_>) = leaks.pools.iter().partition(|it| {
         leaks.processes.is_empty() || !matches!(it.verdict, Verdict::NoGrowth | Verdict::TooShort)
     });
     growing.iter().for_each(|growth| pool(view, growth, out));
+    shown.iter().for_each(|growth| process(view, growth, out));
     if !still.is_empty() {
         out.heading("Tensors and CUDA", "");
         let rows = still.iter().map(|it| {

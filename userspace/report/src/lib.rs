@@ -1,16 +1,25 @@
 //! In: a view of a profile. Out: text for a terminal, SVG, and files for other tools. One file for
 //! each format. Names from a target pass through [`text::printable`] on their way into any of them.
 
+pub mod check;
 pub mod cuda;
+pub mod diff;
 pub mod dump;
+pub mod export;
 pub mod flamegraph;
 pub mod folded;
+mod highlight;
+pub mod html;
 pub mod leaks;
+pub mod lines;
 pub mod overview;
+pub mod script;
+mod series;
 pub mod stats;
 pub mod summary;
 mod terminal;
 pub mod text;
+mod tree;
 pub mod units;
 
 pub use terminal::Terminal;

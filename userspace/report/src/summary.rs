@@ -24,6 +24,6 @@ pub fn write(view: &View, summary: &Summary, grouping: &str, out: &mut Terminal)
             .chain([describe(view, &row.group), row.source.clone().unwrap_or_default()])
             .collect()
     });
-    out.table(&["total", "share", "own", "share", "allocations", "own", grouping, ""], 6, rows);
+    out.table(&["total", "share", "own", "share", "ever made", "by itself", grouping, ""], 6, rows);
     summary.warnings.iter().for_each(|warning| out.warning(warning));
 }

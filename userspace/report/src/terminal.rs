@@ -51,6 +51,25 @@ impl Terminal {
         }
     }
 
+    pub(crate) fn width(&self) -> usize {
+        self.width
+    }
+
+    /// One line from printable spans, each with its escape code, cut at the width.
+    pub(crate) fn styled(&mut self, spans: &[(&str, String)]) {
+        let (whole, mut used) = (spans.iter().map(|span| span.1.width()).sum::<usize>(), 0);
+        for (style, text) in spans {
+            if whole > self.width && used + text.width() >= self.width {
+                self.push(style, &fit(&format!("{text}……"), self.width - used));
+                break;
+            }
+            self.push(style, text);
+            used += text.width();
+        }
+        self.text.truncate(self.text.trim_end_matches(' ').len());
+        self.text.push('\n');
+    }
+
     /// Neither cut nor wrapped.
     pub(crate) fn whole_line(&mut self, text: &str, stands_out: bool) {
         self.push(if stands_out { "36" } else { "" }, &format!("  {}", printable(text)));

@@ -14,8 +14,8 @@ pub fn time(micros: Micros) -> String {
         1..1_000 => format!("{micros}us"),
         1_000..999_500 => format!("{:.0}ms", seconds * 1e3),
         999_500..9_995_000 => format!("{seconds:.2}s"),
-        9_995_000..600_000_000 => format!("{seconds:.1}s"),
-        600_000_000..3_600_000_000 => format!("{}m{:02}s", micros / 60_000_000, micros / 1_000_000 % 60),
+        9_995_000..120_000_000 => format!("{seconds:.1}s"),
+        120_000_000..3_600_000_000 => format!("{}m{:02}s", micros / 60_000_000, micros / 1_000_000 % 60),
         172_800_000_000.. => format!("{:.1} days", seconds / 86_400.0),
         _ => format!("{}h{:02}m", micros / 3_600_000_000, micros / 60_000_000 % 60),
     }

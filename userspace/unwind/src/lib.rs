@@ -9,7 +9,7 @@ mod rule;
 mod search;
 mod tables;
 
-pub use machine::{callees, field_read_by, follows_call};
+pub use machine::{addresses_taken, callees, field_read_by, follows_call};
 pub use tables::Tables;
 
 use gpuprof_abi::{arch::Registers, python::Memory};

@@ -106,6 +106,20 @@ pub fn callees(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = u64> {
     branch_targets(elf, function, true)
 }
 
+/// The addresses that a function takes, such as those of other functions.
+pub fn addresses_taken(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = u64> {
+    let instructions = Decoder::with_ip(
+        64,
+        elf.bytes(function.clone()).unwrap_or_default(),
+        function.start,
+        DecoderOptions::NONE,
+    )
+    .into_iter();
+    instructions
+        .filter(|one| one.code() == Code::Lea_r64_m && one.is_ip_rel_memory_operand())
+        .map(|one| one.ip_rel_memory_address())
+}
+
 fn branch_targets(elf: &Elf, function: Range<u64>, with_calls: bool) -> impl Iterator<Item = u64> {
     let code = elf.bytes(function.clone()).unwrap_or_default();
     Decoder::with_ip(64, code, function.start, DecoderOptions::NONE)

@@ -15,6 +15,7 @@ fn each_signal_gives_its_mixed_stack(rig: &Rig) {
         (6, "SIGABRT", "none"),
         (11, "SIGSEGV", "faulthandler"),
         (11, "SIGSEGV", "none"),
+        (-11, "SIGSEGV at address 0x0", "none"),
         (4, "SIGILL", "none"),
         (7, "SIGBUS", "none"),
         (8, "SIGFPE", "none"),
@@ -24,7 +25,7 @@ fn each_signal_gives_its_mixed_stack(rig: &Rig) {
             rig.new_recording(),
         );
         let gpuprof = rig.attach_to(target.pid(), &["--lenses", "cpu"], &recording.path);
-        assert_eq!(target.finish().status.signal(), Some(signal));
+        assert_eq!(target.finish().status.signal(), Some(i32::abs(signal)));
         let text = gpuprof.succeed().stdout;
         assert!(text.starts_with("Crash"), "{text}");
         for part in [name, "die (libcrash.so)", &format!("step ({}", line_of("crash.py", "die"))] {

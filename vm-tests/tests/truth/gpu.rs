@@ -242,4 +242,12 @@ fn says_when_there_is_none(rig: &Rig) {
     let recording = rig.run(&[], &["true"]);
     assert_has(&recording.printed, "GPU not available");
     assert_has(&recording.read(&["cuda"]), "Tensors not available");
+    for metric in ["gpu-wait", "gpu-live", "tensor-count"] {
+        assert_has(
+            &Running::start(rig.gpuprof().args(["summary", "-m", metric]).arg(&recording.path))
+                .finish()
+                .stderr,
+            "not available",
+        );
+    }
 }

@@ -101,8 +101,18 @@ fn a_leak_is_placed_on_the_device(rig: &Rig) {
     assert_has(&text, "leak, on the device");
     assert_has(&recording.read(&["stats"]), "700.0MiB in 700 allocations");
     assert_has(
-        &recording.read(&["summary", "--metric", "gpu-live", "--by", "line", "--frames", "own"]),
-        &format!("350.0MiB 100% 350 350 leak ({}", at("leak")),
+        &recording.read(&[
+            "summary",
+            "--metric",
+            "gpu-peak",
+            "--focus",
+            "cuda_jobs.py",
+            "--by",
+            "line",
+            "--frames",
+            "own",
+        ]),
+        &format!("350 350 leak ({}", at("leak")),
     );
 }
 

@@ -21,6 +21,7 @@ mod resident;
 mod safety;
 mod tensors;
 mod trees;
+mod views;
 mod waiting;
 
 fn main() -> std::process::ExitCode {
@@ -46,6 +47,7 @@ fn main() -> std::process::ExitCode {
     resident::add(&mut suite);
     safety::add(&mut suite);
     trees::add(&mut suite);
+    views::add(&mut suite);
     waiting::add(&mut suite);
     suite.run()
 }

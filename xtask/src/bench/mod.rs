@@ -4,6 +4,7 @@ mod extremes;
 mod latency;
 mod launches;
 mod processes;
+mod readers;
 mod slowdown;
 
 use crate::{as_root, build_gpuprof, is_root, setup};
@@ -14,7 +15,7 @@ use xshell::Shell;
 #[derive(clap::Args)]
 pub struct Options {
     /// Only these measurements
-    #[arg(value_enum, default_values = ["slowdown", "latency", "extremes", "launches"])]
+    #[arg(value_enum, default_values = ["slowdown", "latency", "extremes", "launches", "readers"])]
     parts: Vec<Part>,
     /// How many times each setting is run
     #[arg(long, default_value_t = 21)]
@@ -36,28 +37,31 @@ enum Part {
     Latency,
     Extremes,
     Launches,
+    Readers,
 }
 
 pub struct Tools {
     gpuprof: PathBuf,
     python: PathBuf,
+    viewers: PathBuf,
     scratch: tempfile::TempDir,
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
-    let python = setup::workloads(shell)?.join("bin/python");
+    let (python, viewers) = (setup::workloads(shell)?.join("bin/python"), setup::viewers(shell)?);
     let gpuprof = options.gpuprof.clone().map_or_else(|| build_gpuprof(shell), Ok)?;
     if !is_root() {
         let again = as_root(shell, "env").arg(format!("GPUPROF_DEV_CACHE={}", setup::cache().display()));
         let again = again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1));
         return Ok(if options.gpuprof.is_none() { again.arg("--gpuprof").arg(gpuprof) } else { again }.run()?);
     }
-    let tools = Tools { gpuprof, python, scratch: tempfile::tempdir()? };
+    let tools = Tools { gpuprof, python, viewers, scratch: tempfile::tempdir()? };
     options.parts.iter().try_for_each(|part| match part {
         Part::Slowdown => slowdown::measure(&tools, options),
         Part::Latency => latency::measure(&tools),
         Part::Extremes => extremes::measure(&tools),
         Part::Launches => launches::measure(&tools),
+        Part::Readers => readers::measure(&tools),
     })
 }
 

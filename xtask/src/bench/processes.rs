@@ -72,7 +72,7 @@ impl Drop for Workload {
 pub struct Attached {
     child: Child,
     _messages: BufReader<ChildStderr>,
-    recording: PathBuf,
+    pub recording: PathBuf,
 }
 
 impl Attached {
@@ -93,23 +93,28 @@ impl Attached {
     /// Presses Ctrl-C, and waits. Returns gpuprof's peak resident memory, in MiB.
     pub fn stop(&mut self) -> Result<f64> {
         rustix::process::kill_process(Pid::from_child(&self.child), Signal::INT)?;
-        let mut peak = 0.0;
-        loop {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-            let kib = status
-                .lines()
-                .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
-            peak = kib.unwrap_or(0.0f64).max(peak);
-            if let Some(status) = self.child.try_wait()? {
-                ensure!(status.success(), "gpuprof ended with {status}");
-                return Ok(peak / 1024.0);
-            }
-            std::thread::sleep(Duration::from_millis(2));
-        }
+        peak_until_exit(&mut self.child)
     }
 
     pub fn report(&self, tools: &Tools) -> Result<serde_json::Value> {
         let output = Command::new(&tools.gpuprof).args(["report", "--json"]).arg(&self.recording).output()?;
         Ok(serde_json::from_slice(&output.stdout)?)
+    }
+}
+
+/// Waits for gpuprof to succeed, and returns its peak resident memory, in MiB.
+pub fn peak_until_exit(child: &mut Child) -> Result<f64> {
+    let mut peak = 0.0;
+    loop {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+        let kib = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
+        peak = kib.unwrap_or(0.0f64).max(peak);
+        if let Some(status) = child.try_wait()? {
+            ensure!(status.success(), "gpuprof ended with {status}");
+            return Ok(peak / 1024.0);
+        }
+        std::thread::sleep(Duration::from_millis(2));
     }
 }

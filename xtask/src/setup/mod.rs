@@ -11,7 +11,7 @@ pub use toolchain::{bpf_linker, rust_source};
 use crate::as_root;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 /// Not under a home directory: tests run targets as other users, who must be able to read it.
 pub fn cache() -> PathBuf {
@@ -84,5 +84,28 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
         virtualenv(shell, &format!("extensions-{version}"), &python, &["cython", "greenlet"])?;
     }
     conda(shell, "go", &["go-nocgo"])?;
-    Ok(())
+    viewers(shell).map(drop)
+}
+
+/// A virtualenv that can drive a browser and a terminal, and read other tools' formats.
+pub fn viewers(shell: &Shell) -> Result<PathBuf> {
+    apt(shell, &["chromium", "fonts-dejavu-core"])?;
+    let node = script_tools(shell)?;
+    once(shell, "speedscope", "speedscope", |directory| {
+        let install =
+            cmd!(shell, "{node}/npm install --silent --ignore-scripts --prefix {directory} speedscope");
+        Ok(install.env("PATH", with_path(&node)).run()?)
+    })?;
+    let python = pythons::Build::named("3.12").install(shell)?;
+    virtualenv(shell, "viewers", &python, &["jsonschema", "perfetto", "playwright", "protobuf", "pyte"])
+}
+
+/// The directory that has Node, TypeScript and Biome.
+pub fn script_tools(shell: &Shell) -> Result<PathBuf> {
+    Ok(conda(shell, "script-tools", &["biome 2.4.*", "nodejs", "typescript 5.9.*"])?.join("bin"))
+}
+
+/// `PATH`, with this directory first.
+pub fn with_path(directory: &Path) -> String {
+    format!("{}:{}", directory.display(), std::env::var("PATH").unwrap_or_default())
 }

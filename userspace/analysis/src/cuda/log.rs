@@ -58,7 +58,11 @@ pub struct Mean(f64, f64);
 
 impl Mean {
     pub fn add(&mut self, value: Option<u32>) {
-        value.into_iter().for_each(|value| *self = Self(self.0 + f64::from(value), self.1 + 1.0));
+        self.add_weighted(value, 1.0);
+    }
+
+    pub fn add_weighted(&mut self, value: Option<u32>, weight: f64) {
+        value.into_iter().for_each(|value| *self = Self(self.0 + weight * f64::from(value), self.1 + weight));
     }
 
     pub fn get(self) -> Option<f64> {
@@ -166,25 +170,19 @@ impl GpuLog {
         let log = self.uses.entry((used.process, used.device)).or_default();
         (log.most_memory, log.memory) = (log.most_memory.max(used.memory), used.memory.or(log.memory));
         log.utilisation.add(used.utilisation);
-        // A reading is written a little after it was made, so it counts only if nothing has changed since.
-        let levels = || {
-            books
-                .into_iter()
-                .flat_map(|books| &books.levels)
-                .filter(|it| it.process == used.process && it.place.is_on_device())
-        };
-        if used.memory.is_some() && levels().all(|level| level.changed < used.time) {
+        // A reading is written a little after it was made.
+        let levels = books
+            .into_iter()
+            .flat_map(|books| &books.levels)
+            .filter(|it| it.process == used.process && it.place.is_on_device());
+        if let Some(held) = used.memory.and(
+            levels.map(|level| level.held_at(used.time)).try_fold(0u64, |sum, held| sum.checked_add(held?)),
+        ) {
             let all = self
                 .uses
                 .range((used.process, 0)..=(used.process, u32::MAX))
                 .filter_map(|(_, log)| log.memory);
-            self.compared.insert(
-                used.process,
-                (
-                    all.fold(0, u64::saturating_add),
-                    levels().map(|level| level.held).fold(0, u64::saturating_add),
-                ),
-            );
+            self.compared.insert(used.process, (all.fold(0, u64::saturating_add), held));
         }
     }
 

@@ -45,7 +45,9 @@ pub struct Failure {
     /// Of all candidates, shown or not: how many lines and kernels, and how many launches.
     pub candidate_sites: usize,
     pub candidate_launches: u64,
-    /// Whether the culprit may be missing from them: launched before the attach, lost, or too long ago.
+    /// Unproven launches that were too long ago to keep.
+    pub older_launches: u64,
+    /// Whether the culprit may be unseen: launched before the attach, or lost.
     pub may_be_incomplete: bool,
 }
 
@@ -148,8 +150,8 @@ impl View<'_> {
             ),
             candidate_sites: sites.len(),
             candidate_launches: fault.candidates.len() as u64,
-            may_be_incomplete: fault.forgotten > 0
-                || profile.losses.gpu_calls > 0
+            older_launches: fault.forgotten,
+            may_be_incomplete: profile.losses.gpu_calls > 0
                 || !(profile.start.launched || profile.gpu.has_completed(id)),
             candidates: sites.into_iter().take(rows).map(candidate).collect(),
         }

@@ -20,6 +20,7 @@ use trend::{Trend, trend};
 const SHORTEST: Micros = 5_000_000;
 /// A program frees everything on its way out, which says nothing of how it ran.
 const TEARDOWN: Micros = 700_000;
+const LONGEST_TEARDOWN: Micros = 4_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -79,6 +80,14 @@ pub struct Limit {
     pub seconds_left: Option<u64>,
 }
 
+/// When a process that was seen for this period, and then exited, last held as much as it ever did near its end.
+fn before_teardown(points: impl Iterator<Item = (Micros, f64)>, start: Micros, end: Micros) -> Micros {
+    let earliest = end.saturating_sub(LONGEST_TEARDOWN.min(end.saturating_sub(start) / 3));
+    let highest =
+        points.filter(|point| (earliest..=end).contains(&point.0)).max_by(|a, b| a.1.total_cmp(&b.1));
+    highest.map_or(end, |point| point.0).min(end.saturating_sub(TEARDOWN))
+}
+
 fn is_malloc(allocator: &Allocator) -> bool {
     allocator.name != "mmap"
 }
@@ -96,7 +105,7 @@ impl View<'_> {
         let metrics = Metric::all().filter(|metric| matches!(metric, Metric::Memory(..)));
         Leaks {
             processes,
-            tree: self.tree_timeline(),
+            tree: self.tree_timeline(timeline::POINTS),
             pools: self.pool_growth(rows),
             warnings: self.warnings(metrics),
         }
@@ -107,7 +116,18 @@ impl View<'_> {
         let killed_for_memory = info.end.is_some_and(|end| end.ending == Ending::OutOfMemory);
         let has_exited = info.end.is_some_and(|end| matches!(end.ending, Ending::Exited(_)));
         let start = gauges.first.map_or(0, |usage| usage.time);
-        let period = start..=gauges.last.time.saturating_sub(if has_exited { TEARDOWN } else { 0 });
+        let end = gauges.last.time;
+        let by_pages = before_teardown(
+            gauges.timeline.iter().map(|usage| (usage.time, usage.anonymous as f64)),
+            start,
+            end,
+        );
+        let by_heap = before_teardown(
+            self.held_over_time(id, Pool::Heap, &(start..=end), |_| true).into_iter(),
+            start,
+            end,
+        );
+        let period = start..=if has_exited { by_pages.min(by_heap) } else { end };
         let series = |points: &[Usage], value: fn(&Usage) -> f64| {
             let points: Vec<_> = points
                 .iter()

@@ -1,6 +1,6 @@
 //! Growth in the `gpu` and `tensor` pools, where every block is seen.
 
-use super::{SHORTEST, Site, TEARDOWN, Verdict, trend::trend};
+use super::{SHORTEST, Site, Verdict, before_teardown, trend::trend};
 use crate::{Measure, Metric, View, memory::Level, overview::Row};
 use gpuprof_recording::{Allocator, Ending, Micros, Place, Pool};
 use serde::Serialize;
@@ -48,13 +48,19 @@ impl View<'_> {
 
     fn growth_at(&self, pool: Pool, level: &Level, rows: usize) -> PoolGrowth {
         let (profile, id, info) = (self.profile, level.process, &self.profile.tables[level.process]);
-        let teardown = |ending| if matches!(ending, Ending::Exited(_)) { TEARDOWN } else { 0 };
-        let end = info.end.map_or(profile.duration, |end| end.time.saturating_sub(teardown(end.ending)));
-        let period =
-            info.start.time.max(profile.scope.from)..=end.min(profile.scope.to.unwrap_or(Micros::MAX));
         let is_here = |allocator: &Allocator| allocator.place == level.place;
-        let points = self.held_over_time(id, pool, &period, is_here);
-        let observed_us = period.end().saturating_sub(*period.start());
+        let start = info.start.time.max(profile.scope.from);
+        let last =
+            info.end.map_or(profile.duration, |end| end.time).min(profile.scope.to.unwrap_or(Micros::MAX));
+        let has_exited =
+            info.end.is_some_and(|end| matches!(end.ending, Ending::Exited(_)) && end.time == last);
+        let period = start..=if has_exited {
+            before_teardown(self.held_over_time(id, pool, &(start..=last), is_here).into_iter(), start, last)
+        } else {
+            last
+        };
+        let (points, observed_us) =
+            (self.held_over_time(id, pool, &period, is_here), last.saturating_sub(start));
         let shape = trend(&points).filter(|_| observed_us >= SHORTEST);
         let has_cache = matches!(level.place, Place::Device(Some(device)) if profile.gpu.caches.contains_key(&(id, device)));
         let tensors = || {

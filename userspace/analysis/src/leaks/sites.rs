@@ -11,10 +11,6 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::ops::RangeInclusive;
 
-/// Libraries that only pass a request on.
-const GO_BETWEENS: [&str; 8] =
-    ["libc.", "libstdc++", "ld-", "libjemalloc", "libtcmalloc", "libmimalloc", "libffi", "[kernel]"];
-
 #[derive(Serialize)]
 pub struct Site {
     pub bytes_per_second: u64,
@@ -140,13 +136,6 @@ impl View<'_> {
 
     fn requester(&self, books: &Books, site: usize) -> Option<String> {
         let tables = &self.profile.tables;
-        let native = tables
-            .leaf_first(books.sites[site].stack)
-            .map(|id| &tables[id])
-            .take_while(|frame| frame.kind != FrameKind::Python);
-        let mut names = native.map(|frame| file_name(&tables[frame.library]));
-        names
-            .find(|name| !name.is_empty() && !GO_BETWEENS.iter().any(|it| name.starts_with(it)))
-            .map(String::from)
+        self.workers(books.sites[site].stack).next().map(|frame| file_name(&tables[frame.library]).into())
     }
 }

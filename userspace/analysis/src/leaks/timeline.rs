@@ -4,7 +4,7 @@ use crate::{View, gauges::Gauges};
 use gpuprof_recording::{Micros, Pool, ProcessId, Usage};
 use serde::Serialize;
 
-const POINTS: usize = 48;
+pub const POINTS: usize = 48;
 
 #[derive(Serialize)]
 pub struct Point {
@@ -49,13 +49,13 @@ impl View<'_> {
         gauges.timeline.iter().step_by(gauges.timeline.len().div_ceil(POINTS).max(1)).map(point).collect()
     }
 
-    pub(super) fn tree_timeline(&self) -> Vec<TreePoint> {
+    pub(crate) fn tree_timeline(&self, points: usize) -> Vec<TreePoint> {
         let all = &self.profile.gauges;
         let start = all.values().filter_map(|gauges| gauges.first).map(|usage| usage.time).min().unwrap_or(0);
         let span = all.values().map(|gauges| gauges.last.time).max().unwrap_or(0).saturating_sub(start);
         let point = |step: u64| {
             let mut point =
-                TreePoint { time_us: start + span / POINTS as u64 * step, ..TreePoint::default() };
+                TreePoint { time_us: start + span / points as u64 * step, ..TreePoint::default() };
             let has_ended =
                 |id: &ProcessId| self.profile.tables[*id].end.is_some_and(|end| end.time < point.time_us);
             let is_alive = |(id, gauges): &(&ProcessId, &Gauges)| {
@@ -72,6 +72,6 @@ impl View<'_> {
             }
             point
         };
-        (1..=POINTS as u64).filter(|_| span > 0).map(point).collect()
+        (1..=points as u64).filter(|_| span > 0).map(point).collect()
     }
 }

@@ -11,6 +11,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 pub struct Memory {
     /// Whether any process had this pool's allocator, and was probed.
     pub probed: bool,
+    /// When the governor first took its probes out of a process.
+    pub cut_back_us: Option<Micros>,
     /// Whether all but `exact` come from sampled stacks.
     pub estimated: bool,
     pub sample_bytes: u64,
@@ -101,9 +103,8 @@ impl View<'_> {
             Exact { bytes: allocated, count, failures: failed.sum() }
         };
         Memory {
-            probed: profile.covered.keys().any(|&(lens, _)| lens == pool.lens())
-                || count > 0
-                || pool == Pool::Rss,
+            probed: profile.is_probed(pool.lens()),
+            cut_back_us: profile.first_lapse(pool.lens()),
             estimated: profile.is_estimate(Metric::Memory(pool, Measure::Allocated)),
             sample_bytes: if pool == Pool::Heap { profile.start.sample_bytes } else { 0 },
             exact: Some(exact).filter(|_| self.has_exact_totals(pool)),

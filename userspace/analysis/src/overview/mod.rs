@@ -1,6 +1,7 @@
 //! What `gpuprof report` says. Its JSON is these structs.
 
 mod crashes;
+mod findings;
 mod memory;
 mod processes;
 mod resident;
@@ -8,6 +9,7 @@ mod waiting;
 
 pub use crate::grouping::Sums;
 pub use crashes::*;
+pub use findings::*;
 pub use memory::*;
 pub use processes::*;
 pub use resident::*;
@@ -27,6 +29,7 @@ pub struct Overview {
     /// Whether gpuprof started the target. If not, what it allocated earlier is not known.
     pub launched: bool,
     pub lenses: Vec<String>,
+    pub findings: Vec<Finding>,
     /// Busiest first.
     pub processes: Vec<ProcessRow>,
     pub cpu: Option<Cpu>,
@@ -72,6 +75,7 @@ pub struct Row<T> {
 
 impl Overview {
     pub fn keep_only(&mut self, lens: Lens) {
+        self.findings.clear();
         self.cpu.take_if(|_| lens != Lens::Cpu);
         self.wall.take_if(|_| lens != Lens::Wall);
         self.gil.take_if(|_| lens != Lens::Gil);
@@ -93,6 +97,7 @@ impl View<'_> {
             duration_us: self.duration(),
             launched: profile.start.launched,
             lenses: profile.start.lenses.clone(),
+            findings: self.findings(),
             processes: self.processes(),
             cpu: profile.start.has(Lens::Cpu).then(|| self.cpu(rows)),
             wall: profile.start.has(Lens::Wall).then(|| self.wall(rows)),
@@ -115,7 +120,7 @@ impl View<'_> {
     }
 
     /// All that limits these metrics, once each.
-    pub(crate) fn warnings(&self, metrics: impl IntoIterator<Item = Metric>) -> Vec<String> {
+    pub fn warnings(&self, metrics: impl IntoIterator<Item = Metric>) -> Vec<String> {
         let profile = self.profile;
         let mut warnings: Vec<_> =
             profile.damage.iter().map(ToString::to_string).chain(profile.notices.clone()).collect();

@@ -22,6 +22,8 @@ pub struct Home {
     /// What `/proc` puts in front of the paths of a process that has called `chroot`.
     root_path: PathBuf,
     directory: PathBuf,
+    /// Where its shell was when it started, in case it has moved since.
+    first_directory: Option<PathBuf>,
     user: Option<Credentials>,
     /// Whether its program came on the command line, as with `python -c`.
     pub runs_inline_code: bool,
@@ -40,6 +42,10 @@ impl Home {
             root: Some(shared.unwrap_or(Arc::new(root))),
             root_path: fs::read_link(format!("/proc/{tid}/root")).ok()?,
             directory: fs::read_link(format!("/proc/{tid}/cwd")).ok()?,
+            first_directory: super::environment(tid)
+                .into_iter()
+                .find(|(name, _)| name == "PWD")
+                .map(|(_, path)| path.into()),
             user: Some(Credentials { uid: status.fuid, gid: status.fgid, groups: status.groups }),
             started: start_time(tid),
             // `multiprocessing` starts its children that way.
@@ -62,8 +68,12 @@ impl Home {
         path.strip_prefix(&self.root_path).map_or(path.into(), |rest| Path::new("/").join(rest))
     }
 
-    pub fn absolute(&self, path: &Path) -> PathBuf {
-        self.inside(&self.directory).join(path).components().collect()
+    /// The file that a relative path leads to.
+    pub fn find(&self, path: &Path) -> Option<PathBuf> {
+        let directories = [self.inside(&self.directory)].into_iter().chain(self.first_directory.clone());
+        directories
+            .map(|directory| directory.join(path).components().collect())
+            .find(|path: &PathBuf| self.exists(path))
     }
 
     fn locate(&self, path: &Path) -> Option<OwnedFd> {

@@ -38,6 +38,8 @@ pub struct Named {
 struct ModuleNames {
     module: Weak<Module>,
     symbols: Symbols,
+    /// By address, the versions of `memcpy` and its kin, which have no symbols in a stripped C library.
+    variants: FxHashMap<u64, String>,
     _debug_file: Option<File>,
     has_dwarf: bool,
     is_installed: bool,
@@ -164,7 +166,10 @@ impl Namer {
             if functions.is_empty() {
                 // By its function's start, so that one unnamed function is one frame.
                 let address = start.unwrap_or(address);
-                let name = format!("{:#x}", module.elf.offset_of(address).unwrap_or(address));
+                let name =
+                    names.variants.get(&address).cloned().unwrap_or_else(|| {
+                        format!("{:#x}", module.elf.offset_of(address).unwrap_or(address))
+                    });
                 functions.push(Function { name, place: None });
             }
             let kind = if module.runtime().is_some() { FrameKind::Interpreter } else { FrameKind::Native };
@@ -226,8 +231,21 @@ impl ModuleNames {
             candidates.iter().map(|path| (&*module.home, path)).chain(own_home.into_iter().zip(in_host));
         let (debug_file, has_dwarf) =
             places.filter_map(|(home, path)| home.open(path)).find_map(check).unzip();
+        let mut indirect: Vec<_> = module
+            .elf
+            .exported("gnu_get_libc_version")
+            .iter()
+            .flat_map(|_| module.elf.indirect_functions())
+            .collect();
+        // Of several names, the shortest goes in last.
+        indirect.sort_by_key(|&(name, _)| std::cmp::Reverse((name.len(), name)));
+        let variants = indirect.into_iter().flat_map(|(name, resolver)| {
+            gpuprof_unwind::addresses_taken(&module.elf, resolver.range())
+                .map(move |address| (address, String::from_utf8_lossy(name).into()))
+        });
         Self {
             module: Arc::downgrade(module),
+            variants: variants.collect(),
             symbols: Symbols::open(debug_file.iter().chain([&module.file])),
             _debug_file: debug_file,
             has_dwarf: has_dwarf.unwrap_or(module.elf.has_dwarf()),

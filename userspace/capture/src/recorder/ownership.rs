@@ -61,8 +61,8 @@ pub fn is_installed(home: &Home, path: &Path) -> bool {
 /// A code object's file name, made absolute if that leads to a file.
 pub fn python_path(home: &Home, file: &str) -> String {
     let absolute =
-        Some(file).filter(|file| !file.starts_with(['/', '<'])).map(|file| home.absolute(Path::new(file)));
-    absolute.filter(|path| home.exists(path)).map_or(file.into(), |path| path.to_string_lossy().into_owned())
+        Some(file).filter(|file| !file.starts_with(['/', '<'])).and_then(|file| home.find(Path::new(file)));
+    absolute.map_or(file.into(), |path| path.to_string_lossy().into_owned())
 }
 
 pub fn is_own_python(home: &Home, path: &str) -> bool {

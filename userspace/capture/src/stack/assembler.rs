@@ -49,6 +49,13 @@ impl Parts {
         (self.context, self.python_complete, self.anchor, self.is_stale) = (context, false, 0, false);
     }
 
+    /// If the fault at this address was in fetching an instruction, steps back to the caller, and says so.
+    pub fn undo_wild_call(&mut self, fault: u64) -> bool {
+        let registers = &mut self.context.registers;
+        let caller = self.pages.word(registers.sp).filter(|_| registers.ip == fault);
+        caller.inspect(|&caller| (registers.ip, registers.sp) = (caller, registers.sp + 8)).is_some()
+    }
+
     /// False if the ring buffer filled up, or a read failed, while it was being sent.
     pub fn is_whole(&self) -> bool {
         let top = self.context.stack_top;

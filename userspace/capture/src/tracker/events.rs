@@ -44,8 +44,12 @@ impl Tracker {
         }
         let from_return_probe = matches!(kind, Kind::Allocation | Kind::FailedAllocation)
             && event.values[0] != Function::New as u64;
+        let after_call = from_return_probe
+            || (kind == Kind::Signal
+                && event.values[0] == libc::SIGSEGV as u64
+                && parts.as_mut().is_some_and(|parts| parts.undo_wild_call(event.values[2])));
         let has_stack = parts.is_some();
-        let Some((thread, key)) = self.stack_of(event.into(), parts.as_deref_mut(), from_return_probe) else {
+        let Some((thread, key)) = self.stack_of(event.into(), parts.as_deref_mut(), after_call) else {
             *if kind == Kind::Sample { &mut self.strays.samples } else { &mut self.strays.allocations } += 1;
             return;
         };

@@ -19,7 +19,7 @@ impl Cuda {
         );
         let view = self.reading.view(&profile);
         let mut cuda = view.cuda(self.tabling.top.unwrap_or(8));
-        if let Some(metric) = self.reading.metric {
+        if let Some(metric) = self.reading.choosing.metric {
             cuda.memory.retain(|pool, _| pool.lens() == metric.lens());
         }
         self.tabling.print(&cuda, |out| gpuprof_report::cuda::write(&view, &cuda, out))

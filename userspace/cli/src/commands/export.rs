@@ -1,6 +1,9 @@
-use crate::reading::Reading;
+use crate::reading::{Reading, refuse_terminal};
 use anyhow::Result;
-use gpuprof_report::folded;
+use gpuprof_report::{
+    export::{firefox, perfetto, pprof, speedscope},
+    folded,
+};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -14,19 +17,35 @@ pub struct Export {
     reading: Reading,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     /// One stack a line, root first, then its amount
     Folded,
+    /// For `go tool pprof`, and the services that take its format
+    Pprof,
+    /// For speedscope
+    Speedscope,
+    /// For the Firefox Profiler
+    Firefox,
+    /// For Perfetto
+    Perfetto,
 }
 
 impl Export {
     pub fn run(self) -> Result<()> {
+        if self.format != Format::Folded {
+            refuse_terminal(self.output.as_deref(), "FILE")?;
+        }
         let profile = self.reading.profile()?;
         let view = self.reading.view(&profile);
         let metric = self.reading.metric_with_warnings(&view)?;
+        let input = self.reading.recording.open()?;
         self.reading.write(self.output.as_deref(), |output| match self.format {
             Format::Folded => folded::write(&view, metric, output),
+            Format::Pprof => pprof::write(&view, metric, output),
+            Format::Speedscope => speedscope::write(&view, input, metric, output),
+            Format::Firefox => firefox::write(&view, input, metric, output),
+            Format::Perfetto => perfetto::write(&view, input, metric, output),
         })
     }
 }

@@ -1,7 +1,10 @@
-use crate::{reading::Reading, values::usage_error};
+use crate::{
+    reading::{Reading, refuse_terminal},
+    values::usage_error,
+};
 use anyhow::Result;
 use gpuprof_report::flamegraph::{self, Style};
-use std::{io::IsTerminal, path::PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Flamegraph {
@@ -23,9 +26,7 @@ pub struct Flamegraph {
 
 impl Flamegraph {
     pub fn run(self) -> Result<()> {
-        if self.output.is_none() && std::io::stdout().is_terminal() {
-            return Err(usage_error("an SVG is of no use on a terminal: add `-o FILE.svg`"));
-        }
+        refuse_terminal(self.output.as_deref(), "FILE.svg")?;
         if self
             .output
             .as_ref()

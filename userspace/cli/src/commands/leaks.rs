@@ -20,11 +20,11 @@ impl Leaks {
         );
         let view = self.reading.view(&profile);
         let mut leaks = view.leaks(self.tabling.top.unwrap_or(5));
-        match self.reading.metric {
+        match self.reading.choosing.metric {
             None => {}
             Some(Metric::Memory(Pool::Rss | Pool::Heap, _)) => leaks.pools.clear(),
             Some(Metric::Memory(pool, _)) => {
-                self.reading.checked_metric(&profile)?;
+                self.reading.choosing.checked_metric(&profile)?;
                 leaks.pools.retain(|growth| growth.pool == pool);
                 (leaks.processes, leaks.tree) = Default::default();
             }

@@ -1,16 +1,23 @@
 //! One file for each command.
 
 mod attach;
+mod check;
 mod cuda;
+mod diff;
 mod doctor;
 mod dump;
 mod export;
 mod flamegraph;
+mod html;
 mod leaks;
+mod lines;
+mod manual;
 pub mod report;
 mod run;
+mod script;
 mod stats;
 mod summary;
+mod top;
 
 use anyhow::Result;
 use std::process::ExitCode;
@@ -21,12 +28,16 @@ pub enum Command {
     Attach(attach::Attach),
     /// Profile a command from its first instruction (needs root; the command runs as you)
     Run(run::Run),
+    /// Watch your lines by CPU, memory growth and GPU, live (needs root)
+    Top(top::Top),
     /// Show every thread's state and stack, now, without stopping it (needs root)
     Dump(dump::Dump),
     /// Say what works on this machine and for a process, and how to fix what does not
     Doctor(doctor::Doctor),
-    /// Show where time and memory went, and how complete the capture was
+    /// Show findings, where time and memory went, and how complete the capture was
     Report(report::Report),
+    /// Show your own source, with the time, memory and GPU cost of each line
+    Lines(lines::Lines),
     /// Say what grows, since when, and whether it is a leak, fragmentation or a cache
     Leaks(leaks::Leaks),
     /// Show total and own cost by function, line, file, library, package, thread or process
@@ -37,8 +48,20 @@ pub enum Command {
     Cuda(cuda::Cuda),
     /// Draw an interactive flame graph
     Flamegraph(flamegraph::Flamegraph),
+    /// Write one offline page with a timeline, a flame graph, tables and source
+    Html(html::Html),
     /// Write a recording in another tool's format
     Export(export::Export),
+    /// Print every event with its stack, as `perf script` does, or hand them to a Python script
+    Script(script::Script),
+    /// Show what changed between two recordings
+    Diff(diff::Diff),
+    /// Pass or fail a recording against budgets, for CI
+    Check(check::Check),
+    /// Print the completions for a shell
+    Completions(manual::Completions),
+    /// Write the man pages
+    Man(manual::Man),
 }
 
 impl Command {
@@ -46,6 +69,8 @@ impl Command {
         match self {
             Self::Run(command) => return command.run(),
             Self::Doctor(command) => return command.run(),
+            Self::Script(command) => return command.run(),
+            Self::Check(command) => return command.run(),
             Self::Dump(command) => command.run(),
             Self::Attach(command) => command.run(),
             Self::Report(command) => command.run(),
@@ -55,6 +80,12 @@ impl Command {
             Self::Cuda(command) => command.run(),
             Self::Flamegraph(command) => command.run(),
             Self::Export(command) => command.run(),
+            Self::Top(command) => command.run(),
+            Self::Lines(command) => command.run(),
+            Self::Html(command) => command.run(),
+            Self::Diff(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
         }
         .map(|()| ExitCode::SUCCESS)
     }

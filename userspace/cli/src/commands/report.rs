@@ -21,17 +21,17 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        if self.reading.metric == Some(gpuprof_analysis::Metric::Probes) {
+        if self.reading.choosing.metric == Some(gpuprof_analysis::Metric::Probes) {
             return Err(crate::values::usage_error(
                 "the report has no section on probes: use `gpuprof summary --metric probes`",
             ));
         }
         let profile = self.reading.profile()?;
-        let lens = self.reading.checked_metric(&profile)?.lens();
+        let lens = self.reading.choosing.checked_metric(&profile)?.lens();
         let view = self.reading.view(&profile);
         let rows = self.tabling.top.unwrap_or(DEFAULT_ROWS);
         let mut overview = view.overview(rows);
-        if self.reading.metric.is_some() {
+        if self.reading.choosing.metric.is_some() {
             overview.keep_only(lens);
         }
         profile.damage.iter().for_each(|damage| console::warn(&damage.to_string()));

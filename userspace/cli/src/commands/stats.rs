@@ -17,7 +17,7 @@ pub struct Stats {
 impl Stats {
     pub fn run(mut self) -> Result<()> {
         let profile = self.reading.profile()?;
-        let pool = match self.reading.metric {
+        let pool = match self.reading.choosing.metric {
             Some(Metric::Memory(pool, _)) => pool,
             Some(_) => {
                 return Err(usage_error(
@@ -29,8 +29,8 @@ impl Stats {
                 .find(|pool| profile.start.has(pool.lens()))
                 .unwrap_or(Pool::Heap),
         };
-        self.reading.metric = Some(Metric::Memory(pool, Measure::Allocated));
-        self.reading.checked_metric(&profile)?;
+        self.reading.choosing.metric = Some(Metric::Memory(pool, Measure::Allocated));
+        self.reading.choosing.checked_metric(&profile)?;
         let view = self.reading.view(&profile);
         let stats = view.stats(pool, self.tabling.top.unwrap_or(5));
         self.tabling.print(&stats, |out| gpuprof_report::stats::write(&view, &stats, out))

@@ -17,7 +17,7 @@ pub struct Summary {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum By {
+pub enum By {
     Function,
     Line,
     File,
@@ -25,6 +25,21 @@ enum By {
     Package,
     Thread,
     Process,
+}
+
+impl By {
+    /// With its name.
+    pub fn grouping(self) -> (Grouping, &'static str) {
+        match self {
+            Self::Function => (Grouping::Function, "function"),
+            Self::Line => (Grouping::Line, "line"),
+            Self::File => (Grouping::File, "file"),
+            Self::Library => (Grouping::Library, "library"),
+            Self::Package => (Grouping::Package, "package"),
+            Self::Thread => (Grouping::Thread, "thread"),
+            Self::Process => (Grouping::Process, "process"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -35,18 +50,10 @@ enum Sort {
 
 impl Summary {
     pub fn run(self) -> Result<()> {
-        let (grouping, name) = match self.by {
-            By::Function => (Grouping::Function, "function"),
-            By::Line => (Grouping::Line, "line"),
-            By::File => (Grouping::File, "file"),
-            By::Library => (Grouping::Library, "library"),
-            By::Package => (Grouping::Package, "package"),
-            By::Thread => (Grouping::Thread, "thread"),
-            By::Process => (Grouping::Process, "process"),
-        };
+        let (grouping, name) = self.by.grouping();
         let profile = self.reading.profile()?;
         let view = self.reading.view(&profile);
-        let metric = self.reading.checked_metric(&profile)?;
+        let metric = self.reading.choosing.checked_metric(&profile)?;
         let summary =
             view.summary(metric, grouping, self.sort == Sort::Total, self.tabling.top.unwrap_or(20));
         self.tabling.print(&summary, |out| gpuprof_report::summary::write(&view, &summary, name, out))

@@ -145,6 +145,13 @@ pub struct Allocation {
     pub block: BlockId,
 }
 
+impl Allocation {
+    /// How many bytes, and how many blocks.
+    pub fn stands_for(&self) -> (u64, f64) {
+        (if self.size == 0 { 0 } else { self.weight }, self.weight as f64 / self.size.max(1) as f64)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Free {
     pub time: Micros,

@@ -52,7 +52,7 @@ pub fn cuda_errors(view: &View, errors: &[Failure], out: &mut Terminal) {
         let launches = counted(error.candidate_launches, "launch");
         out.paragraph(&match error.candidates.len() {
             0 => "No launch that was seen can have raised it.".into(),
-            _ => format!("The candidates are the {launches} not yet proven complete, the likeliest first; none is certain:"),
+            _ => format!("Not yet proven complete: {launches}. These are the candidates, the likeliest first; none is certain:"),
         });
         let rows = error.candidates.iter().map(|Row { group, source, figures: it }| {
             let asserts = if it.known_to_assert { "yes" } else { "" };
@@ -66,9 +66,15 @@ pub fn cuda_errors(view: &View, errors: &[Failure], out: &mut Terminal) {
                 ])
                 .collect()
         });
-        out.table(&["launches", "earlier by", "asserts", "own line", "kernel", ""], 3, rows);
+        out.table(&["launches", "earlier by", "can assert", "own line", "kernel", ""], 3, rows);
         if let more @ 1.. = error.candidate_sites - error.candidates.len() {
             out.paragraph(&format!("and {} more; `gpuprof cuda --top N` shows them", count(more as u64)));
+        }
+        if error.older_launches > 0 {
+            out.paragraph(&format!(
+                "The cause may also be among {} older launches, which were not kept.",
+                count(error.older_launches)
+            ));
         }
         if error.may_be_incomplete {
             out.paragraph("The cause may also be a launch that was not seen: one from before the attach, or one that was lost.");
@@ -88,12 +94,17 @@ pub fn crash(view: &View, crash: &Crash, out: &mut Terminal) {
     );
     out.paragraph(&format!("under {}", line(view, &crash.own_line)));
     let frames = &crash.own_line.figures.stack;
-    let telling = frames
-        .iter()
-        .enumerate()
-        .filter(|(depth, frame)| *depth < INNERMOST || frame.own || frame.kind == "python");
-    let shown =
-        telling.take(MOST_FRAMES).inspect(|(_, frame)| out.line(&format!("  {}", frame.label))).count();
+    let runs = frames.chunk_by(|a, b| a.label == b.label).enumerate();
+    let mut shown = 0;
+    for (_, run) in runs
+        .filter(|(depth, run)| *depth < INNERMOST || run[0].own || run[0].kind == "python")
+        .take(MOST_FRAMES)
+    {
+        let repeats =
+            if run.len() > 1 { format!("{} times: ", count(run.len() as u64)) } else { String::new() };
+        out.line(&format!("  {repeats}{}", run[0].label));
+        shown += run.len();
+    }
     if shown < frames.len() {
         out.line(&format!("  and {} that `--json` has", counted((frames.len() - shown) as u64, "frame")));
     }

@@ -53,6 +53,10 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, out: &mut Terminal) {
     if !memory.probed {
         return out.heading(title, absent);
     }
+    let dropped = format!(" until the lens was dropped at {}", time(memory.cut_back_us.unwrap_or(0)));
+    if pool == Pool::Tensor && memory.cut_back_us.is_some_and(|time| time <= view.profile.scope.from) {
+        return out.heading(title, &format!("not available: they were seen only{dropped}"));
+    }
     let about = if memory.estimated { "~" } else { "" };
     let size =
         |value| if value == 0 && memory.estimated { "-".into() } else { format!("{about}{}", bytes(value)) };
@@ -79,6 +83,7 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, out: &mut Terminal) {
         &format!(
             "{allocated}{}{held}",
             match view.profile.start.launched {
+                _ if pool == Pool::Tensor && memory.cut_back_us.is_some() => &dropped,
                 _ if view.is_narrowed() => " within the filters",
                 true => "",
                 false => " since the attach",
@@ -98,7 +103,9 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, out: &mut Terminal) {
         ]
     };
     for (title, rows) in [("own line", &memory.own_lines), ("own function", &memory.own_functions)] {
-        if has_own_code(rows) && (pool == Pool::Heap || title == "own line") {
+        if (has_own_code(rows) || matches!(pool, Pool::Gpu | Pool::Tensor))
+            && (title == "own line" || (pool == Pool::Heap && rows.len() > 1))
+        {
             out.table(
                 &["allocated", &format!("{unit}s"), "peak", "live", title, ""],
                 4,
@@ -135,5 +142,5 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, out: &mut Terminal) {
 pub fn places(places: &[InPlace], out: &mut Terminal) {
     let rows =
         places.iter().map(|it| vec![bytes(it.peak), bytes(it.live), it.place.clone(), it.label.clone()]);
-    out.table(&["own peak", "live", "where", "process"], 2, rows);
+    out.table(&["peak", "live", "where", "process"], 2, rows);
 }

@@ -1,6 +1,7 @@
 //! `gpuprof report` as text.
 
 pub(crate) mod disasters;
+mod findings;
 pub(crate) mod memory;
 mod waiting;
 
@@ -21,6 +22,7 @@ pub fn write(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) 
     // Ranks tend to die alike.
     overview.crashes.iter().take(rows.div_ceil(2)).for_each(|crash| disasters::crash(view, crash, out));
     overview.out_of_memory.iter().for_each(|death| disasters::death(view, death, out));
+    overview.findings.iter().for_each(|finding| findings::write(view, finding, out));
     processes(view, overview, rows, out);
     if let Some(section) = &overview.cpu {
         cpu(view, section, out);
@@ -52,7 +54,7 @@ pub fn write(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) 
 }
 
 /// `train_step (train.py:15)`.
-pub(crate) fn describe(view: &View, group: &Group) -> String {
+pub fn describe(view: &View, group: &Group) -> String {
     let name = without_templates(&group.name);
     match (view.short_path(&group.file), group.line, file_name(&group.library)) {
         ("", _, "") => name,
@@ -135,7 +137,7 @@ fn cpu(view: &View, cpu: &Cpu, out: &mut Terminal) {
     for (title, rows) in
         [("own line", &cpu.own_lines), ("own function", &cpu.own_functions), ("any function", &cpu.functions)]
     {
-        if title == "any function" || has_own_code(rows) {
+        if title == "any function" || (has_own_code(rows) && (title == "own line" || rows.len() > 1)) {
             out.table(&["time", "share", "with callees", title, ""], 3, rows.iter().map(row));
         }
     }

@@ -1,0 +1,175 @@
+//! The figures of a line that depend on the order of events: its own peak, its average, and the device's load.
+
+use super::Ledger;
+use crate::View;
+use gpuprof_recording::*;
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeMap, io::Read};
+
+const STRETCHES: usize = 24;
+
+/// One row's memory as time goes by.
+#[derive(Clone, Default)]
+struct Track {
+    held: u64,
+    since: Micros,
+    byte_microseconds: f64,
+    on_device: u64,
+}
+
+struct Block {
+    rows: [u32; 3],
+    process: ProcessId,
+    bytes: u64,
+    /// Whether it counts as the row's memory, as its GPU memory, and as its process's resident pages.
+    roles: [bool; 3],
+}
+
+struct History<'a, 'v> {
+    ledger: &'a mut Ledger<'v>,
+    tracks: Vec<Track>,
+    /// By process: its RSS, kept up between the kernel's readings from the sampled pages.
+    resident: FxHashMap<ProcessId, u64>,
+    length: Micros,
+}
+
+impl History<'_, '_> {
+    /// Brings a row's timeline up to a time within the scope.
+    fn advance(&mut self, row: usize, time: Micros) {
+        let (track, figures) = (&mut self.tracks[row], &mut self.ledger.rows[row]);
+        let time = time.clamp(track.since, self.length.max(track.since));
+        let stretch = |time: Micros| {
+            ((time as f64 / self.length.max(1) as f64 * STRETCHES as f64) as usize).min(STRETCHES - 1)
+        };
+        if track.held > 0 {
+            figures.timeline.resize(STRETCHES, 0);
+            figures.timeline[stretch(track.since)..=stretch(time)]
+                .iter_mut()
+                .for_each(|most| *most = track.held.max(*most));
+        }
+        track.byte_microseconds += track.held as f64 * (time - track.since) as f64;
+        track.since = time;
+    }
+
+    fn change(&mut self, block: &Block, time: Micros, apply: fn(u64, u64) -> u64) {
+        let time = time.saturating_sub(self.ledger.view.profile.scope.from);
+        self.tracks.resize(self.ledger.rows.len(), Track::default());
+        let [is_memory, is_on_device, is_resident] = block.roles;
+        if is_resident {
+            self.resident.entry(block.process).and_modify(|bytes| *bytes = apply(*bytes, block.bytes));
+        }
+        for row in block.rows.map(|row| row as usize) {
+            if is_memory {
+                self.advance(row, time);
+            }
+            let (track, figures) = (&mut self.tracks[row], &mut self.ledger.rows[row]);
+            track.held = apply(track.held, if is_memory { block.bytes } else { 0 });
+            track.on_device = apply(track.on_device, if is_on_device { block.bytes } else { 0 });
+            (figures.peak, figures.gpu_peak) =
+                (figures.peak.max(track.held), figures.gpu_peak.max(track.on_device));
+        }
+    }
+}
+
+/// For each process that uses CUDA, its device's readings, where it is known which that is.
+fn loads<'a>(view: &View<'a>) -> BTreeMap<ProcessId, &'a [DeviceReading]> {
+    let (profile, gpu) = (view.profile, &view.profile.gpu);
+    let device_of = |process| {
+        let mut used: Vec<_> = gpu.uses.keys().filter(|key| key.0 == process).map(|key| key.1).collect();
+        used.extend(gpu.devices.keys().filter(|_| gpu.devices.len() == 1));
+        used.dedup();
+        Some((process, &gpu.devices.get(used.first().filter(|_| used.len() == 1)?)?.timeline[..]))
+    };
+    let users = profile
+        .tallies
+        .keys()
+        .filter(|key| key.0.lens() == Lens::Gpu)
+        .map(|key| profile.tables[key.1].process);
+    users.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(device_of).collect()
+}
+
+pub(super) fn add(ledger: &mut Ledger, input: impl Read, pool: Option<Pool>) -> Result<(), Error> {
+    let view = ledger.view;
+    let (tables, scope, gpu_pool, loads, mut sieve) =
+        (&view.profile.tables, &view.profile.scope, view.best_gpu_pool(), loads(view), view.sieve());
+    let mut history =
+        History { ledger, tracks: Vec::new(), resident: FxHashMap::default(), length: view.duration() };
+    let (mut blocks, mut has_blocks) =
+        (FxHashMap::<BlockId, Block>::default(), rustc_hash::FxHashSet::default());
+    view.reread(input, |record| match record {
+        Record::Allocation(allocation @ Allocation { at, block: id, .. })
+            if scope.has_time(at.time) && sieve.keeps(at) =>
+        {
+            let (allocator, process) = (&tables[allocation.allocator], tables[at.thread].process);
+            let is_resident = allocator.pool == Pool::Rss && allocator.name != page_kind::COPY_ON_WRITE;
+            let roles = [
+                Some(allocator.pool) == pool,
+                allocator.pool == gpu_pool && allocator.place.is_on_device(),
+                is_resident,
+            ];
+            if roles.contains(&true) && id != BlockId::UNTRACKED {
+                let block = Block {
+                    rows: history.ledger.rows_of(at.stack).map(|row| row as u32),
+                    process,
+                    bytes: allocation.stands_for().0,
+                    roles,
+                };
+                if is_resident
+                    && !(tables[process].start.origin == Origin::Found && !view.profile.start.launched)
+                {
+                    history.resident.entry(process).or_default();
+                }
+                history.change(&block, at.time, u64::saturating_add);
+                for row in block.rows.into_iter().filter(|_| is_resident) {
+                    let usage = &mut history.ledger.rows[row as usize].usage;
+                    *usage = history.resident.get(&process).map_or(*usage, |&bytes| bytes.max(*usage));
+                }
+                blocks.insert(id, block);
+                has_blocks.insert(process);
+            }
+        }
+        Record::Free(free) if !scope.is_over(free.time) => blocks
+            .remove(&free.block)
+            .iter()
+            .for_each(|block| history.change(block, free.time, u64::saturating_sub)),
+        Record::ProcessEnd(end) if !scope.is_over(end.time) && has_blocks.remove(&end.process) => {
+            blocks
+                .extract_if(|_, block| block.process == end.process)
+                .for_each(|(_, block)| history.change(&block, end.time, u64::saturating_sub));
+        }
+        Record::Usage(usage) => _ = history.resident.insert(usage.process, usage.resident()),
+        Record::Transfer(Transfer { at, bytes, route })
+            if scope.has_time(at.time)
+                && sieve.keeps(at)
+                && matches!(route.direction, Direction::HostToDevice | Direction::DeviceToHost) =>
+        {
+            history.ledger.add(
+                [crate::Cost { thread: at.thread, stack: at.stack, waiting: None, value: bytes }],
+                |it| &mut it.gpu_copied,
+            );
+        }
+        Record::Sample(Sample { at, weight: length, .. })
+        | Record::Wait(Wait { at, length, .. })
+        | Record::GpuWait(GpuWait { at, length })
+            if let Some(readings) = loads.get(&tables[at.thread].process)
+                && scope.has_time(at.time)
+                && sieve.keeps(at) =>
+        {
+            // A reading is about the time just before it.
+            let reading = readings
+                .get(readings.partition_point(|reading| reading.time < at.time.saturating_add(length / 2)));
+            for row in history.ledger.rows_of(at.stack) {
+                history.ledger.rows[row]
+                    .busy
+                    .add_weighted(reading.and_then(|reading| reading.utilisation), length as f64);
+            }
+        }
+        _ => {}
+    })?;
+    for row in 0..history.tracks.len() {
+        history.advance(row, Micros::MAX);
+        history.ledger.rows[row].average =
+            (history.tracks[row].byte_microseconds / history.length.max(1) as f64) as u64;
+    }
+    Ok(())
+}

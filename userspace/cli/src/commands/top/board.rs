@@ -1,0 +1,86 @@
+//! Rates and histories for each own line and function, from their running totals.
+
+use gpuprof_analysis::{Group, Grouping, Standing, View};
+use gpuprof_report::overview::describe;
+use std::collections::{HashMap, VecDeque};
+
+/// In microseconds of the capture.
+const TICK: u64 = 750_000;
+pub const HISTORY: usize = 16;
+/// Growth is averaged over this many ticks, since memory comes and goes within each.
+const GROWTH_TICKS: usize = 6;
+
+#[derive(Clone, Default)]
+pub struct Row {
+    pub label: String,
+    pub now: Standing,
+    /// Percentages of one thread, oldest first.
+    pub cpu: VecDeque<u64>,
+    pub gpu_wait: VecDeque<u64>,
+    pub memory: VecDeque<u64>,
+    /// Bytes a second.
+    pub growth: i64,
+}
+
+#[derive(Clone, Default)]
+pub struct Board {
+    pub title: String,
+    pub time: u64,
+    pub processes: usize,
+    pub warning: Option<String>,
+    /// By line, and by function.
+    pub rows: [Vec<Row>; 2],
+}
+
+#[derive(Default)]
+pub struct Keeper {
+    rows: [HashMap<Group, Row>; 2],
+    times: VecDeque<u64>,
+}
+
+fn push(history: &mut VecDeque<u64>, value: u64) {
+    history.push_back(value);
+    history.drain(..history.len().saturating_sub(HISTORY));
+}
+
+impl Keeper {
+    /// `None` until a tick has passed.
+    pub fn update(&mut self, view: &View) -> Option<Board> {
+        let (profile, time) = (view.profile, view.profile.duration);
+        let elapsed =
+            time.checked_sub(self.times.back().copied().unwrap_or(0)).filter(|&elapsed| elapsed >= TICK)?;
+        push(&mut self.times, time);
+        let back = GROWTH_TICKS.min(self.times.len() - 1);
+        let span = (time - self.times[self.times.len() - 1 - back]).max(1);
+        for (rows, grouping) in self.rows.iter_mut().zip([Grouping::OwnLine, Grouping::OwnFunction]) {
+            let mut standings = view.standings(grouping);
+            for group in standings.keys() {
+                let idle = VecDeque::from(vec![0; self.times.len() - 1]);
+                rows.entry(group.clone()).or_insert_with(|| Row {
+                    label: describe(view, group),
+                    cpu: idle.clone(),
+                    gpu_wait: idle.clone(),
+                    memory: idle,
+                    ..Row::default()
+                });
+            }
+            rows.retain(|group, row| {
+                let Some(now) = standings.remove(group) else { return false };
+                push(&mut row.cpu, 100 * now.cpu_us.saturating_sub(row.now.cpu_us) / elapsed);
+                push(&mut row.gpu_wait, 100 * now.gpu_wait_us.saturating_sub(row.now.gpu_wait_us) / elapsed);
+                push(&mut row.memory, now.memory);
+                row.growth = ((now.memory as f64 - row.memory[row.memory.len() - 1 - back] as f64) * 1e6
+                    / span as f64) as i64;
+                row.now = now;
+                true
+            });
+        }
+        Some(Board {
+            title: view.main_process().map(|id| view.process_label(id)).unwrap_or_default(),
+            time,
+            processes: profile.tables.processes.iter().filter(|info| info.end.is_none()).count(),
+            warning: view.warnings(gpuprof_analysis::Metric::all()).pop(),
+            rows: self.rows.each_ref().map(|rows| rows.values().cloned().collect()),
+        })
+    }
+}
