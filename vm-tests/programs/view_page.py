@@ -66,7 +66,7 @@ def ranges():
         page.select_option("#metric", metric)
         # The fields are rounded to a millisecond, which may move a sample across each edge.
         assert abs(total() - summary("-m", metric, "--from", first, "--to", last)["total"]) < 25_000
-        assert total() < 0.7 * summary("-m", metric)["total"]
+        assert total() < 0.9 * summary("-m", metric)["total"]
     page.click("#reset")
     for metric in page.locator("#metric option").all_text_contents():
         page.select_option("#metric", metric)

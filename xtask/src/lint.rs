@@ -13,9 +13,11 @@ pub fn run(shell: &Shell) -> Result<()> {
     layouts::check(shell)?;
 
     let tools = setup::script_tools(shell)?;
-    cmd!(shell, "{tools}/tsc --project userspace/report/src/html/page")
-        .env("PATH", setup::with_path(&tools))
-        .run()?;
+    cmd!(
+        shell,
+        "{tools}/node {tools}/../lib/node_modules/typescript/bin/tsc --project userspace/report/src/html/page"
+    )
+    .run()?;
     cmd!(shell, "{tools}/biome ci --error-on-warnings").run()?;
 
     let python = setup::pythons::Build::named("3.12").install(shell)?;

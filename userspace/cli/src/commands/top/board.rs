@@ -47,8 +47,10 @@ impl Keeper {
     /// `None` until a tick has passed.
     pub fn update(&mut self, view: &View) -> Option<Board> {
         let (profile, time) = (view.profile, view.profile.duration);
-        let elapsed =
-            time.checked_sub(self.times.back().copied().unwrap_or(0)).filter(|&elapsed| elapsed >= TICK)?;
+        if self.times.is_empty() {
+            self.times.push_back(0);
+        }
+        let elapsed = time.checked_sub(*self.times.back()?).filter(|&elapsed| elapsed >= TICK)?;
         push(&mut self.times, time);
         let back = GROWTH_TICKS.min(self.times.len() - 1);
         let span = (time - self.times[self.times.len() - 1 - back]).max(1);

@@ -24,7 +24,7 @@ function flameGraph(sums, zoomed, zoom) {
     const colour =
       node === 0 ? [205, 205, 205] : sums.data.categories[sums.data.frames[labels[node]].category][1];
     const button = make("button", { type: "button", tabIndex: node === zoomed ? 0 : -1 }, [sums.label(node)]);
-    button.style.cssText = `top: ${depth * ROW_HEIGHT}px; left: ${100 * left}%; width: ${100 * width}%; background: rgb(${colour})`;
+    button.style.cssText = `top: ${depth * ROW_HEIGHT}px; left: ${100 * left}%; width: ${100 * width}%; --colour: rgb(${colour})`;
     button.classList.toggle("match", node !== 0 && sums.matches[labels[node]]);
     button.onclick = () => zoom(node);
     button.onfocus = button.onpointerenter = () => tell(node);
