@@ -24,7 +24,11 @@ impl View<'_> {
                 .filter(|snapshot| profile.first_lapse(pool.lens()).is_none_or(|lapse| snapshot.0 < lapse));
             let points = sure
                 .map(|(time, held)| (*time, held.iter().fold(0u64, |sum, it| sum.saturating_add(it.bytes))));
-            curves.push(Curve { name: name.into(), unit: Unit::Bytes, points: points.collect() });
+            let name = format!(
+                "{name}{}",
+                profile.first_lapse(pool.lens()).map_or("", |_| ", until its lens was cut back")
+            );
+            curves.push(Curve { name, unit: Unit::Bytes, points: points.collect() });
         }
         for (index, log) in &profile.gpu.devices {
             let busy =

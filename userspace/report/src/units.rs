@@ -53,7 +53,8 @@ pub fn sparkline(values: &[u64], low: u64, high: u64, width: usize) -> String {
     let bar = |stretch: &[u64]| {
         let share = stretch.iter().max().map_or(0, |most| most.saturating_sub(low)) as f64
             / high.saturating_sub(low).max(1) as f64;
-        ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(share.min(1.0) * 7.0).round() as usize]
+        // A full block would run into the row above.
+        ['▁', '▂', '▃', '▄', '▅', '▆', '▇'][(share.min(1.0) * 6.0).round() as usize]
     };
     let bars = values.len().min(width);
     (0..bars).map(|at| bar(&values[at * values.len() / bars..(at + 1) * values.len() / bars])).collect()

@@ -176,9 +176,10 @@ impl Worker {
 
     fn probe(&mut self, pid: u32, process: Option<ProcessId>, modules: &[Arc<Module>]) {
         let mut is_checked = false;
-        // Probes on the C library matter most, and searching other files can take a while.
-        let (first, rest): (Vec<_>, Vec<_>) =
-            modules.iter().partition(|module| module.name().starts_with("libc."));
+        // Probes on these libraries matter most, and searching other files can take a while.
+        let (first, rest): (Vec<_>, Vec<_>) = modules.iter().partition(|module| {
+            ["libc.", "libc10.", "libcuda"].iter().any(|start| module.name().starts_with(start))
+        });
         for module in first.into_iter().chain(rest) {
             let find = || (Arc::downgrade(module), Arc::new(Sites::find(module, &self.lenses)));
             let sites = self.sites.entry(module.id).or_insert_with(find).1.clone();

@@ -53,7 +53,7 @@ pub fn groups(lines: &Lines, everything: bool) -> Vec<Group<'_>> {
     ];
     let memory = vec![
         column("allocated", allocates),
-        column("by Python", move |it| {
+        column("Python's", move |it| {
             holds(it).or(allocates(it)).and(share(it.allocated_by_python, it.allocated, NOTICEABLE))
         }),
         column("peak", holds),

@@ -113,7 +113,9 @@ pub fn pool(view: &View, pool: Pool, memory: &Memory, out: &mut Terminal) {
             );
         }
     }
-    places(&memory.places, out);
+    if memory.places.len() > 1 || memory.places.iter().any(|it| it.on_device) {
+        places(&memory.places, out);
+    }
     let caches = memory.caches.iter().map(|cache| {
         let sizes = [cache.allocated, cache.reserved, cache.most_allocated, cache.most_reserved].map(bytes);
         sizes.into_iter().chain([cache.place.clone(), cache.label.clone()]).collect()

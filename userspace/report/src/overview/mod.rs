@@ -156,9 +156,12 @@ fn stacks(name: &str, quality: &Quality) -> Option<String> {
     if quality.searched > 0 {
         parts[0] += &format!(" ({} by searching the stack)", percent(quality.searched, quality.stacks));
     }
-    parts.push(format!("{} cut", count(quality.truncated)));
-    let optional =
-        [(quality.lost, "without a stack"), (quality.unknown_python, "with unreadable Python frames")];
+
+    let optional = [
+        (quality.truncated, "cut"),
+        (quality.lost, "without a stack"),
+        (quality.unknown_python, "with unreadable Python frames"),
+    ];
     parts.extend(
         optional
             .iter()
@@ -181,14 +184,24 @@ fn capture(overview: &Overview, out: &mut Terminal) {
     ]
     .into_iter()
     .fold(0, u64::saturating_add);
-    out.heading("Capture", &format!("{} lost", counted(lost, "event")));
+    let qualities = overview
+        .cpu
+        .iter()
+        .map(|cpu| cpu.quality)
+        .chain(overview.wall.iter().map(|wall| wall.quality))
+        .chain(overview.memory.values().map(|memory| memory.quality));
+    let cut = qualities.map(|quality| quality.truncated).sum();
+    out.heading("Capture", &format!("{} lost, {} cut", counted(lost, "event"), counted(cut, "stack")));
     let cpu = overview.cpu.iter().filter_map(|cpu| stacks("CPU stack", &cpu.quality));
     let memory = overview
         .memory
         .iter()
         .filter_map(|(pool, memory)| stacks(&format!("{} stack", pool.name()), &memory.quality));
     let waits = overview.wall.iter().filter_map(|wall| stacks("wait stack", &wall.quality));
-    cpu.chain(waits).chain(memory).for_each(|line| out.paragraph(&line));
+    let all: Vec<_> = cpu.chain(waits).chain(memory).collect();
+    if !all.is_empty() {
+        out.paragraph(&all.join("; "));
+    }
     if let Some(delay) = &overview.probe_delay {
         let (median, longest) = (time(delay.median_us), time(delay.longest_us));
         let [probed, never] =
