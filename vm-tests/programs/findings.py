@@ -25,7 +25,10 @@ def oversubscribed():
     noise = os.urandom(1 << 20)
     ready()
     end = time.monotonic() + 2
-    in_threads(3 * os.cpu_count(), lambda: [zlib.crc32(zlib.compress(noise)) for _ in iter(lambda: time.monotonic() < end, False)])
+    in_threads(
+        3 * os.cpu_count(),
+        lambda: [zlib.crc32(zlib.compress(noise)) for _ in iter(lambda: time.monotonic() < end, False)],
+    )
 
 
 def churn():

@@ -83,7 +83,13 @@ def tables():
     page.select_option("#thread", index=1)
     tid = page.input_value("#thread").rsplit("[")[-1].rstrip("]")
     assert total() == summary("--thread", tid)["total"]
-    for tab, text in [("Functions", "compute (known"), ("Source", "def hold"), ("Call tree", "compute"), ("Leaks", "anonymous"), ("CUDA", "not available")]:
+    for tab, text in [
+        ("Functions", "compute (known"),
+        ("Source", "def hold"),
+        ("Call tree", "compute"),
+        ("Leaks", "anonymous"),
+        ("CUDA", "not available"),
+    ]:
         page.click(f"#tabs >> text={tab}")
         expect(page.locator("#view")).to_contain_text(text)
     background = "getComputedStyle(document.body).backgroundColor"

@@ -53,12 +53,16 @@ def compare(found: dict[str, Any], truth: dict[str, Any]) -> dict[str, tuple[Any
         return sum(row["peak"] for row in found["memory"][pool].get("places", []) if row["on_device"])
 
     def copies(mark: str) -> list[tuple[str, bool, int]]:
-        return [(row["direction"], row["pinned"], row["bytes"]) for row in on_line(found["copying_lines"], mark)]
+        return [
+            (row["direction"], row["pinned"], row["bytes"]) for row in on_line(found["copying_lines"], mark)
+        ]
 
     def is_near_nvml(device: dict[str, Any]) -> bool:
         return bool(abs(device["most_memory"] / 2**20 / float(truth["used"][device["uuid"]]) - 1) < 0.1)
 
-    used = [device for device in found["devices"] if device["most_memory"] and device["most_memory"] > 100 << 20]
+    used = [
+        device for device in found["devices"] if device["most_memory"] and device["most_memory"] > 100 << 20
+    ]
     return {
         "tensor peak": (peak("tensor"), stats["allocated_bytes.all.peak"]),
         "device memory peak": (peak("gpu"), stats["reserved_bytes.all.peak"]),
@@ -66,7 +70,10 @@ def compare(found: dict[str, Any], truth: dict[str, Any]) -> dict[str, tuple[Any
         "pinned copies": (copies("pinned"), [("host-to-device", True, STEPS * COPIED)]),
         "launches": (sum(row["own"] for row in on_line(found["launching_lines"], "launch")), STEPS),
         "kernel named": (any("sin_kernel" in kernel["name"] for kernel in found["kernels"]), True),
-        "waits at .item()": (sum(row["calls"] for row in on_line(found["waiting_lines"], "wait")) >= STEPS, True),
+        "waits at .item()": (
+            sum(row["calls"] for row in on_line(found["waiting_lines"], "wait")) >= STEPS,
+            True,
+        ),
         "NVML within 10% of nvidia-smi": (bool(used) and all(map(is_near_nvml, used)), True),
         "error": (error.get("name"), "cudaErrorAssert"),
         "culprit ranked first": (len(on_line(error.get("candidates", [])[:1], "culprit")), 1),
@@ -84,7 +91,11 @@ def main(gpuprof: str) -> int:
         found = json.loads(subprocess.check_output([gpuprof, "cuda", recording, "--json", "--top", "1000"]))
     results = compare(found, truth)
     for subject, (measured, expected) in results.items():
-        print(f"ok    {subject}: {measured}" if measured == expected else f"FAIL  {subject}: {measured}, not {expected}")
+        print(
+            f"ok    {subject}: {measured}"
+            if measured == expected
+            else f"FAIL  {subject}: {measured}, not {expected}"
+        )
     return int(any(measured != expected for measured, expected in results.values()))
 
 

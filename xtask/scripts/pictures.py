@@ -44,7 +44,7 @@ def photograph(page: Page, name: str, command: str, terminal: Terminal) -> None:
             ink, paper = (COLOURS.get(cell.fg, COLOURS["default"]), PAPER)[:: -1 if cell.reverse else 1]
             style = f"color: {ink}; background: {paper}; font-weight: {700 if cell.bold else 400}"
             lines[-1] += f'<span style="{style}">{html.escape(cell.data)}</span>'
-    style = f"display: inline-block; padding: 1em; font: 13px 'DejaVu Sans Mono'; color: #fff; background: {PAPER}"
+    style = f"float: left; padding: 1em; font: 13px 'DejaVu Sans Mono'; color: #fff; background: {PAPER}"
     page.goto("about:blank")
     page.set_content(f'<pre style="{style}">' + "\n".join(lines) + "</pre>")
     save(page, name, "pre")
@@ -63,10 +63,16 @@ def of_word_index(page: Page) -> None:
     show(page, "lines-memory", "gpuprof lines before.gpuprof --memory")
     show(page, "script", "gpuprof script before.gpuprof --event cpu --from 1s --frames python | head -12")
     changed = source.read_text().replace('re.findall(r"\\w+", text)', "text.split()")
-    source.write_text("# Every line moves.\n" + changed.replace("json.dumps(index)", "json.dumps(index, indent=1)"))
+    source.write_text(
+        "# Every line moves.\n" + changed.replace("json.dumps(index)", "json.dumps(index, indent=1)")
+    )
     run("gpuprof run -q -l cpu,wall,rss,heap -o after.gpuprof python word_index.py")
     show(page, "diff", "gpuprof diff before.gpuprof after.gpuprof --top 6")
-    show(page, "check", "gpuprof check after.gpuprof --max-cpu 1m --baseline before.gpuprof --max-regression heap-peak=10%")
+    show(
+        page,
+        "check",
+        "gpuprof check after.gpuprof --max-cpu 1m --baseline before.gpuprof --max-regression heap-peak=10%",
+    )
 
 
 def of_training(page: Page) -> None:

@@ -21,7 +21,9 @@ class Terminal:
         self.outer, self.inner = os.openpty()
         termios.tcsetwinsize(self.inner, (rows, columns))
         self.settings = termios.tcgetattr(self.inner)
-        environment = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "NO_COLOR")}
+        environment = {
+            name: value for name, value in os.environ.items() if name not in ("COLUMNS", "NO_COLOR")
+        }
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *command],
             stdin=self.inner,

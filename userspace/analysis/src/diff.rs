@@ -99,7 +99,8 @@ impl<'a> Pair<'a> {
     }
 
     pub fn diff(&self, metric: Metric, grouping: Grouping, rows: usize) -> Diff {
-        let mut matched: BTreeMap<(Group, Option<String>), (Row<Change>, usize, u64)> = BTreeMap::new();
+        // Each row, with the side and the amount of the line that it is shown as.
+        let mut matched = BTreeMap::new();
         for (side, view) in self.views.into_iter().enumerate() {
             for Row { group, source, figures } in view.top(metric, grouping, usize::MAX) {
                 let text = source.clone().filter(|_| self.has_sources());

@@ -114,8 +114,10 @@ pub(super) fn add(ledger: &mut Ledger, input: impl Read, pool: Option<Pool>) -> 
                     bytes: allocation.stands_for().0,
                     roles,
                 };
+                // A new program starts from nothing; any other process, from the kernel's first reading.
                 if is_resident
-                    && !(tables[process].start.origin == Origin::Found && !view.profile.start.launched)
+                    && (matches!(tables[process].start.origin, Origin::Exec(_))
+                        || (view.profile.start.launched && process.0 == 0))
                 {
                     history.resident.entry(process).or_default();
                 }

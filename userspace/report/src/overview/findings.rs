@@ -86,7 +86,7 @@ pub fn write(view: &View, finding: &Finding, out: &mut Terminal) {
     out.heading(title, &format!("{evidence}."));
     if let Some(row) = &finding.own_line {
         out.line(
-            &format!("most at {}  {}", describe(view, &row.group), row.source.as_deref().unwrap_or_default())
+            format!("most at {}  {}", describe(view, &row.group), row.source.as_deref().unwrap_or_default())
                 .trim_end(),
         );
     }
