@@ -6,6 +6,7 @@ mod identity;
 mod mapping_feed;
 mod memory;
 mod module;
+mod mounts;
 
 pub use address_space::{AddressSpace, Backing, Region};
 pub use home::Home;
@@ -13,6 +14,7 @@ pub use identity::{environment, identify};
 pub use mapping_feed::{Mapped, MappingFeed};
 pub use memory::LiveMemory;
 pub use module::{Module, Modules};
+pub use mounts::Mounts;
 
 use gpuprof_abi::{
     arch::{GLIBC_THREAD_VALUES, MUSL_THREAD_VALUES},
@@ -31,6 +33,7 @@ pub struct Process {
     pub was_found: bool,
     pub identity: Identity,
     pub home: Arc<Home>,
+    pub mounts: Option<Mounts>,
     /// Shared with a forked child until either changes it.
     pub space: Arc<AddressSpace>,
     pub python: Option<Python>,

@@ -43,6 +43,7 @@ enum Message {
     /// An event, whose stack is yet to be filled in.
     Event(StackKey, Record),
     KeepStacks(FxHashSet<StackKey>),
+    Release(crate::process::Mounts),
     Flush,
 }
 
@@ -91,6 +92,7 @@ fn record(
                 writer.write(record);
             }
             Message::KeepStacks(kept) => stacks.retain(|key, _| kept.contains(key)),
+            Message::Release(mounts) => drop(mounts),
             Message::Flush => {
                 writer.flush()?;
                 namer.trim();

@@ -108,6 +108,11 @@ impl Outbox {
         }
     }
 
+    /// Once the recorder has dealt with all that came before.
+    pub fn release(&mut self, mounts: crate::process::Mounts) {
+        self.push(Message::Release(mounts));
+    }
+
     /// Has the recorder write out all that it has been given.
     pub fn flush(&mut self) {
         self.batch.push(Message::Flush);

@@ -93,5 +93,6 @@ impl Tracker {
         self.gauges.iter_mut().for_each(|gauges| gauges.end(image));
         self.calls.end(image, time, &mut self.outbox);
         self.outbox.record(ProcessEnd { time: self.outbox.time(time), process: process.id, ending });
+        process.mounts.into_iter().for_each(|mounts| self.outbox.release(mounts));
     }
 }

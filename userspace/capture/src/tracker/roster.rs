@@ -203,6 +203,10 @@ impl Roster {
             was_found: image >= FIRST_ADOPTED_IMAGE,
             identity,
             home,
+            mounts: crate::process::Mounts::of(
+                pid,
+                self.processes.values().filter_map(|other| other.mounts.as_ref()),
+            ),
             space: Arc::default(),
             python: None,
             threads: Default::default(),
