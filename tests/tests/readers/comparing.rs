@@ -89,7 +89,7 @@ fn a_budget_file_gives_markdown_and_junit() {
     );
     let [markdown, xml] =
         ["out.md", "out.xml"].map(|name| fs::read_to_string(directory.path().join(name)).unwrap());
-    assert!(ran.code == Some(1) && markdown.contains("| FAIL | 9.00s | 7.70s | cpu regression | the baseline has 7.00s; most of it is from main (a/util.py:7) |"), "{markdown}");
+    assert!(ran.code == Some(1) && markdown.contains("| FAIL | 9.00s | 7.70s | cpu regression | the baseline has 7.00s; the largest part is from main (a/util.py:7) |"), "{markdown}");
     let document = roxmltree::Document::parse(&xml).unwrap();
     assert_eq!(
         ["testcase", "failure"]

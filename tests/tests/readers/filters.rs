@@ -75,3 +75,9 @@ fn a_library_is_charged_to_the_own_line_that_called_it_and_recursion_counts_once
     ]);
     assert_eq!(report["cpu"]["own_lines"], expected);
 }
+
+#[test]
+fn a_budget_that_is_focused_on_nothing_fails() {
+    let code = |focus| read(&recording(), &["check", "--max-cpu", "1s", "--focus", focus]).code;
+    assert_eq!([code("forward"), code("renamed")], [Some(0), Some(1)]);
+}

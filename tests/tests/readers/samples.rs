@@ -16,9 +16,12 @@ fn every_format_version_renders_as_it_did() {
         ("cpu.svg", &["flamegraph", "--frames", "python"]),
     ];
     for version in 1..=FORMAT_VERSION {
-        let recording = fs::read(sample(&format!("v{version}.gpuprof"))).unwrap();
         for (name, words) in renderings {
-            let (ran, expected) = (read(&recording, words), sample(&format!("v{version}.{name}")));
+            let recording = format!("v{version}.gpuprof");
+            let (ran, expected) = (
+                ran(gpuprof().args(words).arg(recording).current_dir(sample(""))),
+                sample(&format!("v{version}.{name}")),
+            );
             // The script in an SVG is inferno's.
             let rendered = ran.stdout.split_once("<script").zip(ran.stdout.rsplit_once("</script>"));
             let rendered =

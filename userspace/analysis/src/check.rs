@@ -37,7 +37,7 @@ pub struct Outcome {
     pub limit: Option<u64>,
     pub baseline: Option<u64>,
     pub why_unknown: Option<String>,
-    /// The own line that accounts for most of it.
+    /// The own line that accounts for the largest part of it.
     pub own_line: Option<Row<()>>,
 }
 
@@ -87,6 +87,9 @@ impl View<'_> {
                 (metric.unit(), self.sure_total(metric), limit, worst.map(|row| row.group), base.ok())
             }
         };
+        // Or renaming a function would turn its budget off.
+        let measured =
+            if self.is_focused_on_nothing() { Err("--focus matches no frame".into()) } else { measured };
         let measured = self.profile.damage.map_or(measured, |damage| Err(damage.to_string()));
         Outcome {
             name: budget.name(),

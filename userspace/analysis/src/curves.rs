@@ -16,7 +16,10 @@ impl View<'_> {
     /// Each is for all the processes in scope. One that is zero throughout is left out.
     pub fn curves(&self) -> Vec<Curve> {
         let profile = self.profile;
-        let resident = self.tree_timeline(240).into_iter().map(|point| (point.time_us, point.rss)).collect();
+        // The highest of each stretch, or a short peak would be missed.
+        let fine = self.tree_timeline(2400);
+        let highest = fine.chunks(10).filter_map(|stretch| stretch.iter().max_by_key(|point| point.rss));
+        let resident = highest.map(|point| (point.time_us, point.rss)).collect();
         let mut curves = vec![Curve { name: "RSS".into(), unit: Unit::Bytes, points: resident }];
         for (pool, name) in [(Pool::Heap, "heap"), (Pool::Tensor, "tensors"), (Pool::Gpu, "CUDA memory")] {
             let snapshots = profile.pools.get(&pool).into_iter().flat_map(|books| &books.snapshots);

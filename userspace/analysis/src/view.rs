@@ -104,7 +104,9 @@ impl<'a> View<'a> {
     fn traits_of(&self, id: FrameId, frame: &Frame) -> Traits {
         let (tables, options) = (&self.profile.tables, &self.options);
         let is_under = |root: &PathBuf| {
-            [frame.file, frame.library].iter().any(|&path| Path::new(&tables[path]).starts_with(root))
+            let has = |path| Path::new(&tables[path]).starts_with(root);
+            has(frame.file)
+                || (has(frame.library) && !gpuprof_recording::is_toolchain_source(&tables[frame.file]))
         };
         let own = if options.own.is_empty() { frame.own } else { options.own.iter().any(is_under) };
         let shown = match (frame.kind, options.frames) {
@@ -157,6 +159,10 @@ impl<'a> View<'a> {
 
     pub(crate) fn is_filtered(&self) -> bool {
         self.options.focus.is_some() || self.options.ignore.is_some()
+    }
+
+    pub(crate) fn is_focused_on_nothing(&self) -> bool {
+        self.options.focus.is_some() && !self.traits.iter().any(|traits| traits.focused)
     }
 
     /// Whether any filter leaves out part of a process.

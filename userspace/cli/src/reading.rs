@@ -137,9 +137,15 @@ impl Choosing {
 
     pub fn options(&self, input: &Input) -> ViewOptions {
         let filters = &self.filters;
-        // The recording may have a path as it was typed, or with its links resolved.
-        let spellings =
-            |path: &PathBuf| [std::path::absolute(path).ok(), path.canonicalize().ok(), Some(path.clone())];
+        // The recording may have a path as it was typed, or with its links resolved. A `.` in it is another
+        // machine's build directory.
+        let spellings = |path: &PathBuf| {
+            [
+                std::path::absolute(path).ok(),
+                path.canonicalize().ok(),
+                Some(path.clone()).filter(|path| !path.starts_with(".") && !path.starts_with("..")),
+            ]
+        };
         ViewOptions {
             frames: filters.frames.into(),
             focus: filters.focus.clone(),

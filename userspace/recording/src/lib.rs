@@ -6,6 +6,7 @@ mod ids;
 mod reader;
 mod record;
 mod tables;
+mod toolchain;
 mod writer;
 
 pub use chunk::pack as pack_chunk;
@@ -13,6 +14,7 @@ pub use ids::*;
 pub use reader::{Damage, Error, Reader};
 pub use record::*;
 pub use tables::{ProcessInfo, Tables};
+pub use toolchain::is_toolchain_source;
 pub use writer::Writer;
 
 const MAGIC: &[u8; 8] = b"GPUPROF\0";

@@ -18,7 +18,7 @@ fn cells(view: &View, outcome: &Outcome) -> Vec<String> {
         .own_line
         .as_ref()
         .filter(|_| !outcome.passed)
-        .map(|row| format!("most of it is from {}", describe(view, &row.group)));
+        .map(|row| format!("the largest part is from {}", describe(view, &row.group)));
     let note = outcome
         .why_unknown
         .clone()

@@ -32,6 +32,12 @@ fn reading(points: &[Usage], time: Micros) -> Option<&Usage> {
     points.get(points.partition_point(|usage| usage.time <= time).saturating_sub(1))
 }
 
+/// PSS is read less often than RSS. In between, what sharing takes off is held at its last figure.
+fn proportional(gauges: &Gauges, now: &Usage) -> Option<u64> {
+    let last = reading(&gauges.detailed, now.time)?;
+    Some(now.resident().saturating_sub(last.resident().saturating_sub(last.proportional?)))
+}
+
 impl View<'_> {
     pub(super) fn timeline(&self, process: ProcessId, gauges: &Gauges) -> Vec<Point> {
         let heap = self.held_over_time(process, Pool::Heap, &(0..=Micros::MAX), |_| true);
@@ -43,7 +49,7 @@ impl View<'_> {
             file: usage.file,
             shared: usage.shared,
             swap: usage.swap,
-            pss: reading(&gauges.detailed, usage.time).and_then(|usage| usage.proportional),
+            pss: proportional(gauges, usage),
             heap_live: self.profile.sees_every_free(process).then(|| heap_at(usage.time)),
         };
         gauges.timeline.iter().step_by(gauges.timeline.len().div_ceil(POINTS).max(1)).map(point).collect()
@@ -63,9 +69,7 @@ impl View<'_> {
             };
             for (_, gauges) in all.iter().filter(is_alive).collect::<Vec<_>>() {
                 let usage = reading(&gauges.timeline, point.time_us).copied().unwrap_or_default();
-                let pss = reading(&gauges.detailed, point.time_us)
-                    .and_then(|usage| usage.proportional)
-                    .unwrap_or(0);
+                let pss = proportional(gauges, &usage).unwrap_or(0);
                 point.rss = point.rss.saturating_add(usage.resident());
                 (point.pss, point.swap) =
                     (point.pss.saturating_add(pss), point.swap.saturating_add(usage.swap));

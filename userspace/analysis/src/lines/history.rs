@@ -97,19 +97,23 @@ pub(super) fn add(ledger: &mut Ledger, input: impl Read, pool: Option<Pool>) -> 
     let (mut blocks, mut has_blocks) =
         (FxHashMap::<BlockId, Block>::default(), rustc_hash::FxHashSet::default());
     view.reread(input, |record| match record {
-        Record::Allocation(allocation @ Allocation { at, block: id, .. })
-            if scope.has_time(at.time) && sieve.keeps(at) =>
-        {
+        Record::Allocation(allocation @ Allocation { at, block: id, .. }) => {
+            // The process's RSS is the same whatever the filters keep.
+            let counts = scope.has_time(at.time) && sieve.keeps(at);
             let (allocator, process) = (&tables[allocation.allocator], tables[at.thread].process);
             let is_resident = allocator.pool == Pool::Rss && allocator.name != page_kind::COPY_ON_WRITE;
             let roles = [
-                Some(allocator.pool) == pool,
-                allocator.pool == gpu_pool && allocator.place.is_on_device(),
+                counts && Some(allocator.pool) == pool,
+                counts && allocator.pool == gpu_pool && allocator.place.is_on_device(),
                 is_resident,
             ];
             if roles.contains(&true) && id != BlockId::UNTRACKED {
                 let block = Block {
-                    rows: history.ledger.rows_of(at.stack).map(|row| row as u32),
+                    rows: if counts {
+                        history.ledger.rows_of(at.stack).map(|row| row as u32)
+                    } else {
+                        [0; 3]
+                    },
                     process,
                     bytes: allocation.stands_for().0,
                     roles,
@@ -122,7 +126,7 @@ pub(super) fn add(ledger: &mut Ledger, input: impl Read, pool: Option<Pool>) -> 
                     history.resident.entry(process).or_default();
                 }
                 history.change(&block, at.time, u64::saturating_add);
-                for row in block.rows.into_iter().filter(|_| is_resident) {
+                for row in block.rows.into_iter().filter(|_| counts && is_resident) {
                     let usage = &mut history.ledger.rows[row as usize].usage;
                     *usage = history.resident.get(&process).map_or(*usage, |&bytes| bytes.max(*usage));
                 }

@@ -32,6 +32,11 @@ impl Lines {
     pub fn own_waiting_us(&self) -> Micros {
         self.total.waiting_us.saturating_sub(self.elsewhere.waiting_us)
     }
+
+    /// With many threads waiting at once, a common total would dwarf the lines that run.
+    pub fn is_waiting_apart(&self) -> bool {
+        self.own_waiting_us() / 2 > self.duration_us.max(self.total.cpu_us())
+    }
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,7 @@
 //! Telling the user's own code from standard libraries and installed packages.
 
 use crate::process::Home;
+use gpuprof_recording::is_toolchain_source;
 use gpuprof_symbols::Function;
 use std::path::Path;
 
@@ -24,10 +25,6 @@ const SYSTEM_DIRECTORIES: [&str; 18] = [
     "/usr/sbin",
     "/usr/share",
 ];
-
-/// Source that a compiler brings into the user's binary.
-const TOOLCHAIN_SOURCE: [&str; 6] =
-    ["/rustc/", "/.cargo/registry/", "/.cargo/git/", "/.rustup/", "/include/c++/", "/sysdeps/"];
 
 /// What every program starts with.
 const STARTUP_FUNCTIONS: [&str; 4] = ["_start", "_start_c", "__libc_start_main", "__libc_start_call_main"];
@@ -80,10 +77,7 @@ pub fn is_own_python(home: &Home, path: &str) -> bool {
 /// For a function in a binary that is the user's own.
 pub fn is_own_function(function: &Function, binary_has_dwarf: bool) -> bool {
     match &function.place {
-        Some(place) => {
-            let is_toolchains = TOOLCHAIN_SOURCE.iter().any(|part| place.file.contains(part));
-            !is_toolchains && !is_in_library_directory(Path::new(&place.file))
-        }
+        Some(place) => !is_toolchain_source(&place.file) && !is_in_library_directory(Path::new(&place.file)),
         // Where the user's code has lines, code without any was linked in from a library.
         None => !binary_has_dwarf && !STARTUP_FUNCTIONS.contains(&&*function.name),
     }

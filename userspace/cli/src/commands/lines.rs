@@ -31,7 +31,9 @@ impl Lines {
             Some(Metric::Memory(Pool::Rss, _)) => {}
             Some(_) if self.memory => return Err(usage_error("--memory is about rss: leave out --metric")),
             _ if self.memory => *metric = Some(Metric::Memory(Pool::Rss, Measure::Live)),
-            Some(Metric::Memory(_, measure)) => *measure = Measure::Live,
+            Some(Metric::Memory(_, measure @ (Measure::Allocated | Measure::Count))) => {
+                *measure = Measure::Live
+            }
             _ => {}
         }
         let profile = self.reading.profile()?;

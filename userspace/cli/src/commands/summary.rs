@@ -25,6 +25,10 @@ pub enum By {
     Package,
     Thread,
     Process,
+    /// Your own lines, each with the libraries that it calls
+    OwnLine,
+    /// Your own functions, likewise
+    OwnFunction,
 }
 
 impl By {
@@ -38,6 +42,8 @@ impl By {
             Self::Package => (Grouping::Package, "package"),
             Self::Thread => (Grouping::Thread, "thread"),
             Self::Process => (Grouping::Process, "process"),
+            Self::OwnLine => (Grouping::OwnLine, "own line"),
+            Self::OwnFunction => (Grouping::OwnFunction, "own function"),
         }
     }
 }

@@ -37,7 +37,10 @@ fn size(part: u64, whole: u64, least: f64) -> Option<String> {
 /// With `everything`, no figure is too small.
 pub fn groups(lines: &Lines, everything: bool) -> Vec<Group<'_>> {
     let (total, least) = (&lines.total, if everything { 0.0 } else { NOTICEABLE });
-    let time = total.cpu_us().saturating_add(lines.own_waiting_us());
+    let (time, waiting) = match lines.is_waiting_apart() {
+        true => (total.cpu_us(), lines.own_waiting_us()),
+        false => [total.cpu_us().saturating_add(lines.own_waiting_us()); 2].into(),
+    };
     let part = move |title, figure: fn(&Figures) -> u64| {
         column(title, move |it| share(figure(it), time, least / 2.0))
     };
@@ -48,7 +51,7 @@ pub fn groups(lines: &Lines, everything: bool) -> Vec<Group<'_>> {
         part("Python", |it| it.python_us),
         part("native", |it| it.native_us),
         part("system", |it| it.system_us),
-        part("waiting", |it| it.waiting_us),
+        column("waiting", move |it| share(it.waiting_us, waiting, least / 2.0)),
         part("memcpy", |it| it.copying_us),
     ];
     let memory = vec![

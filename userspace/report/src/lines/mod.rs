@@ -10,7 +10,7 @@ use crate::{
 };
 use columns::{Column, Group};
 use gpuprof_analysis::{
-    View,
+    View, file_name,
     lines::{Figures, File, Lines},
     without_templates,
 };
@@ -59,7 +59,8 @@ fn heading(lines: &Lines, style: Style, out: &mut Terminal) {
         return out.heading("Resident memory", "estimated from sampled page faults. Mem usage is the process's RSS after the line ran; Increment is the most that the line had added at once; Kept is what was left of that at the end.");
     }
     let waiting = if lines.has_waiting {
-        format!(" and {} of waiting", time(lines.own_waiting_us()))
+        let joint = if lines.is_waiting_apart() { ", and apart from that of" } else { " and" };
+        format!("{joint} {} of waiting", time(lines.own_waiting_us()))
     } else {
         String::new()
     };
@@ -131,7 +132,9 @@ fn source(view: &View, file: &File, groups: &[Group], style: Style, out: &mut Te
     let by_number: BTreeMap<_, _> = file.lines.iter().map(|line| (line.line, line)).collect();
     for (name, layout) in &layouts {
         let missing = if listing.is_none() { "(its text is not in the recording)" } else { "" };
-        out.heading(view.short_path(&file.path), format!("{name} {missing}").trim());
+        let path = view.short_path(&file.path);
+        let path = if path.width() > out.width() / 2 { &format!("…/{}", file_name(path)) } else { path };
+        out.heading(path, format!("{name} {missing}").trim());
         let (last, reach) = listing.as_ref().map_or((0, 0), |listing| {
             (listing.len(), if style.everything { u32::MAX } else { style.context })
         });
@@ -242,7 +245,7 @@ fn memory(view: &View, lines: &Lines, rows: usize, out: &mut Terminal) {
         out.table(&["held", "line", ""], 1, all.iter().take(rows).map(row));
     }
     out.heading(
-        "Growth",
+        "Steady growth",
         &match lines.growth_bytes_per_second {
             None => "the capture is too short to tell".into(),
             Some(0) => "none by the end".into(),

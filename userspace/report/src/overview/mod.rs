@@ -107,7 +107,12 @@ fn processes(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) 
         overview.processes.iter().take(shown).map(row),
     );
     if let Some(more @ 1..) = overview.processes.len().checked_sub(shown) {
-        out.paragraph(&format!("and {} more; `gpuprof report --top N` shows them", count(more as u64)));
+        let each = if overview.processes.iter().any(|it| it.ran_exec) {
+            ", with a row for each program that a process ran"
+        } else {
+            ""
+        };
+        out.paragraph(&format!("and {} more{each}; `gpuprof report --top N` shows them", count(more as u64)));
     }
 }
 

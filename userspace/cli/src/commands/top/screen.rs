@@ -129,7 +129,10 @@ impl Screen {
             Some(_) => "up down scroll  Esc back  q quit".into(),
             None if self.is_typing => format!("filter: {}_", printable(&self.filter)),
             None if self.filter.is_empty() => KEYS.into(),
-            None => format!("filter: {}  (Esc clears)  {KEYS}", printable(&self.filter)),
+            None => format!(
+                "filter: {}  Esc clear  q quit  c m g sort  f functions  Enter stack",
+                printable(&self.filter)
+            ),
         };
         frame.render_widget(keys.dim(), foot);
         if let Some((row, up)) = &self.opened {

@@ -35,7 +35,7 @@ function sourceListings(sums) {
           ? [make("tr", {}, [make("td", { className: "figure faint", colSpan: 4 }, ["⋮"])]), row]
           : [row];
       });
-    const head = ["own", "", "with callees", "line", ""].map((title) =>
+    const head = ["by itself", "", "with callees", "line", ""].map((title) =>
       make("td", { className: "figure faint" }, [title]),
     );
     const title = text.length ? file : `${file} (its text is not in the recording)`;

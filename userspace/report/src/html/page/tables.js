@@ -29,7 +29,7 @@ function groupTable(sums, kind) {
   };
   /** @type {[string, number, (a: GroupSums, b: GroupSums) => number][]} */
   const columns = [
-    ["own", 2, (a, b) => b.own - a.own],
+    ["by itself", 2, (a, b) => b.own - a.own],
     ["with callees", 2, (a, b) => b.total - a.total],
     [kind, 1, (a, b) => name(b).localeCompare(name(a), "en", { numeric: true })],
   ];
