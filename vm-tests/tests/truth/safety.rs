@@ -94,7 +94,7 @@ fn signals_end_the_capture_whole(rig: &Rig) {
 fn a_full_disk_leaves_a_recording_that_opens(rig: &Rig) {
     let (target, expected) = busy(rig);
     let script = format!(
-        "mkdir disk; mount -t tmpfs -o size=128k tmpfs disk; \"$0\" attach -p {} -o disk/x.gpuprof; status=$?; cp disk/x.gpuprof .; exit $status",
+        "mkdir disk; mount -t tmpfs -o size=32k tmpfs disk; \"$0\" attach -p {} -o disk/x.gpuprof; status=$?; cp disk/x.gpuprof .; exit $status",
         target.pid()
     );
     let finished =

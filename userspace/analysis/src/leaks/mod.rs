@@ -219,13 +219,15 @@ impl View<'_> {
         });
         let by_pages = self.growing_sites(id, Pool::Rss, &period, |it| it.name == kind, rows);
         // Leaked blocks fill the holes that another line freed, which then takes the new pages and the blame.
-let by_tensors = self.growing_sites(id, Pool::Tensor, &period, |it| !it.place.is_on_device(), usize::MAX);
-let tensors_explain = profile.losses.gpu_calls == 0
-&& !profile.lapsed.contains_key(&(Lens::Tensor, id))
-&& by_tensors.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>() > shape.rate / 4.0;
-let (pool, mut sites) = match verdict {
+        let by_tensors =
+            self.growing_sites(id, Pool::Tensor, &period, |it| !it.place.is_on_device(), usize::MAX);
+        let tensors_explain = profile.losses.gpu_calls == 0
+            && !profile.lapsed.contains_key(&(Lens::Tensor, id))
+            && by_tensors.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>()
+                > shape.rate / 4.0;
+        let (pool, mut sites) = match verdict {
             _ if heap_explains => (Pool::Heap, heap_sites),
-Verdict::Leak if tensors_explain => (Pool::Tensor, by_tensors),
+            Verdict::Leak if tensors_explain => (Pool::Tensor, by_tensors),
             Verdict::Leak if by_pages.is_empty() && heap.is_some() => {
                 (Pool::Heap, self.growing_sites(id, Pool::Heap, &period, |_| true, rows))
             }
