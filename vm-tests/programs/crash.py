@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import threading
+import time
 
 from truth import ready
 
@@ -10,6 +11,8 @@ library = ctypes.CDLL("./libcrash.so")
 
 
 def step():
+    # faulthandler can itself fault on the frames of a thread that still runs.
+    time.sleep(0.2)
     library.die(int(sys.argv[1]), None)  # @die
 
 
