@@ -30,7 +30,7 @@ def compute():
 
 
 def hold():
-    brief = b"x" * (300 * MIB)  # @brief
+    brief = b"x" * (400 * MIB)  # @brief
     del brief
     kept = b"x" * (200 * MIB)  # @kept
     foreign = ctypes.memset(libc.malloc(100 * MIB), 1, 100 * MIB)  # @foreign

@@ -76,8 +76,8 @@ def ranges():
 def tables():
     page.select_option("#metric", "heap-peak")
     page.click("#tabs >> text=Lines")
-    expect(page.locator("tbody tr").first).to_contain_text("300.0MiB")
-    page.click("th >> text=own")
+    expect(page.locator("tbody tr").first).to_contain_text("400.0MiB")
+    page.click("th >> text=by itself")
     expect(page.locator("tbody tr").last).to_contain_text('brief = b"x"')
     page.select_option("#metric", "cpu")
     page.select_option("#thread", index=1)

@@ -71,7 +71,7 @@ fn lines_are_true(rig: &Rig) {
     }
     assert_near("waiting", of("waiting", "waiting_us"), 1_500_000, 0.05);
     for (mark, [peak, growth, by_python]) in
-        [("brief", [300, 0, 300]), ("kept", [200, 200, 200]), ("foreign", [100, 100, 0])]
+        [("brief", [400, 0, 400]), ("kept", [200, 200, 200]), ("foreign", [100, 100, 0])]
     {
         assert_eq!(
             ["peak", "growth", "allocated_by_python"].map(|name| of(mark, name) >> 20),

@@ -57,7 +57,11 @@ fn each_kind(rig: &Rig, build: Build) {
 }
 
 fn gil(rig: &Rig, python: Python) {
-    let recording = profile(rig, python, "gil", "contend");
+    // The threads take turns of 5 ms, which is nearly in step with 99 Hz.
+    let recording = rig.attach(
+        &["--lenses", "gil", "-F", "997"],
+        &[&python.executable(rig), &script(rig, "waits.py"), "contend"],
+    );
     let (held, waited) = (recording.stacks("gil-held"), recording.stacks("gil"));
     if python.is_free_threaded() {
         assert_eq!(held.total() + waited.total(), 0, "{held:?}{waited:?}");
