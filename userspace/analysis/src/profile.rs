@@ -215,6 +215,12 @@ impl Profile {
         }
     }
 
+    /// A new program starts with no memory; a forked child, with its parent's.
+    pub(crate) fn starts_empty(&self, process: ProcessId) -> bool {
+        matches!(self.tables[process].start.origin, Origin::Exec(_))
+            || (self.start.launched && process.0 == 0)
+    }
+
     /// Whether the heap's live blocks in this process can be believed.
     pub(crate) fn sees_every_free(&self, process: ProcessId) -> bool {
         let is_covered = self.covered.contains_key(&(Lens::Heap, process))

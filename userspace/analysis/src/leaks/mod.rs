@@ -88,6 +88,10 @@ fn before_teardown(points: impl Iterator<Item = (Micros, f64)>, start: Micros, e
     highest.map_or(end, |point| point.0).min(end.saturating_sub(TEARDOWN))
 }
 
+fn total_rate(sites: &[Row<Site>]) -> f64 {
+    sites.iter().map(|row| row.figures.bytes_per_second as f64).sum()
+}
+
 fn is_malloc(allocator: &Allocator) -> bool {
     allocator.name != "mmap"
 }
@@ -141,7 +145,7 @@ impl View<'_> {
         // Churn can blur the sum, and not a line that grows steadily by about as much as the floor rose.
         let lines =
             self.growing_sites(id, Pool::Rss, &period, |it| it.name == page_kind::ANONYMOUS, usize::MAX);
-        let rate = lines.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>();
+        let rate = total_rate(&lines);
         let by_lines = rate * period.end().saturating_sub(start) as f64 / 1e6;
         let anonymous = anonymous.map(|sum| {
             match !sum.is_growing && sum.growth > 2e6 && (0.6..2.5).contains(&(by_lines / sum.growth)) {
@@ -192,7 +196,7 @@ impl View<'_> {
 
         // One line's steady growth shows even where another's churn hides it in the sum.
         let heap_sites = self.growing_sites(id, Pool::Heap, &period, is_malloc, usize::MAX);
-        let by_lines = heap_sites.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>();
+        let by_lines = total_rate(&heap_sites);
         let heap = trend(&self.held_over_time(id, Pool::Heap, &period, is_malloc))
             .filter(|_| profile.sees_every_free(id));
         let heap = heap.map(|heap| Trend { rate: if by_lines > 0.0 { by_lines } else { heap.rate }, ..heap });
@@ -223,8 +227,7 @@ impl View<'_> {
             self.growing_sites(id, Pool::Tensor, &period, |it| !it.place.is_on_device(), usize::MAX);
         let tensors_explain = profile.losses.gpu_calls == 0
             && !profile.lapsed.contains_key(&(Lens::Tensor, id))
-            && by_tensors.iter().map(|row| row.figures.bytes_per_second as f64).sum::<f64>()
-                > shape.rate / 4.0;
+            && total_rate(&by_tensors) > shape.rate / 4.0;
         let (pool, mut sites) = match verdict {
             _ if heap_explains => (Pool::Heap, heap_sites),
             Verdict::Leak if tensors_explain => (Pool::Tensor, by_tensors),

@@ -119,10 +119,7 @@ pub(super) fn add(ledger: &mut Ledger, input: impl Read, pool: Option<Pool>) -> 
                     roles,
                 };
                 // A new program starts from nothing; any other process, from the kernel's first reading.
-                if is_resident
-                    && (matches!(tables[process].start.origin, Origin::Exec(_))
-                        || (view.profile.start.launched && process.0 == 0))
-                {
+                if is_resident && view.profile.starts_empty(process) {
                     history.resident.entry(process).or_default();
                 }
                 history.change(&block, at.time, u64::saturating_add);

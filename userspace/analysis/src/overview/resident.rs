@@ -38,9 +38,7 @@ impl View<'_> {
             .iter()
             .filter(|(id, _)| tables[**id].end.is_none_or(|end| end.ending != Ending::Exec))
         {
-            // A new program starts with nothing; a forked child, with its parent's.
-            let is_new = matches!(tables[id].start.origin, gpuprof_recording::Origin::Exec(_))
-                || (profile.start.launched && id.0 == 0);
+            let is_new = profile.starts_empty(id);
             before =
                 before.saturating_add(gauges.first.filter(|_| !is_new).map_or(0, |usage| usage.resident()));
             after = after.saturating_add(gauges.last.resident());
