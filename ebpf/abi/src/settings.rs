@@ -77,6 +77,8 @@ numbered! {
     pub enum Counter {
         /// Set by userspace to end the capture at one instant for every lens.
         Stopped,
+        /// Set by userspace while an agent is off duty. No sample is taken, but frees are still seen.
+        Resting,
         NextImage,
         NextStack,
         NextBlock,

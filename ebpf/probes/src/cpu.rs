@@ -2,7 +2,7 @@
 
 use crate::{
     output::send_event,
-    settings::count,
+    settings::{count, resting},
     stack::{send_kernel_stack, send_stack},
     task::profiled,
 };
@@ -11,7 +11,7 @@ use gpuprof_abi::{arch::Registers, event::Kind, settings::Counter};
 
 #[perf_event]
 pub fn cpu_sample(context: PerfEventContext) -> u32 {
-    let Some(who) = profiled() else { return 0 };
+    let Some(who) = profiled().filter(|_| !resting()) else { return 0 };
     // The context starts with the interrupted registers.
     let in_kernel = !unsafe { &*context.as_ptr().cast::<Registers>() }.in_user_mode();
     let stack = send_stack(who.image);

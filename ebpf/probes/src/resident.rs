@@ -6,7 +6,7 @@
 use crate::{
     memory::kernel,
     output::{now, room_for_allocations, send_event},
-    settings::{count, setting, stopped},
+    settings::{count, resting, setting, stopped},
     stack::send_memory_stack,
     task::{Task, profiled, thread_key},
 };
@@ -139,7 +139,7 @@ impl Faults {
     fn charge(&mut self, kind: u32, size: u64, resident: &mut Resident) {
         let address = core::mem::take(&mut self.address);
         let weight = self.weigh(size, resident);
-        if weight == 0 || stopped() {
+        if weight == 0 || stopped() || resting() {
             return;
         }
         // A huge page may be given back in part, so a random page of it stands for the whole.

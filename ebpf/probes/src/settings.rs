@@ -44,3 +44,8 @@ pub fn window() -> u64 {
 pub fn stopped() -> bool {
     COUNTERS.get(Counter::Stopped as u32).is_none_or(|&stopped| stopped != 0)
 }
+
+#[inline(always)]
+pub fn resting() -> bool {
+    COUNTERS.get(Counter::Resting as u32).is_some_and(|&resting| resting != 0)
+}

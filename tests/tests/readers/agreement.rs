@@ -86,7 +86,7 @@ proptest! {
         (from, length, narrowing) in (0u64..30_000, prop::option::of(1u64..60_000), 0u8..6),
     ) {
         let bytes = recording(&steps);
-        let scope = Scope { from, to: length.map(|length| from + length), pids: vec![1; usize::from(narrowing == 1)], threads: vec!["job".into(); usize::from(narrowing == 2)] };
+        let scope = Scope { from, to: length.map(|length| from + length), pids: vec![1; usize::from(narrowing == 1)], threads: vec!["job".into(); usize::from(narrowing == 2)], labels: Vec::new() };
         let pattern = |wanted| (narrowing == wanted).then(|| "conv".parse().unwrap());
         let options = ViewOptions { focus: pattern(3), ignore: pattern(4), ..ViewOptions::default() };
         let profile = Profile::read(&bytes[..], scope.clone()).unwrap();

@@ -16,6 +16,8 @@ pub enum Grouping {
     Package,
     Thread,
     Process,
+    /// The label that the view goes by.
+    Label,
     /// With every library's cost charged to the user's own line that called it.
     OwnLine,
     OwnFunction,
@@ -48,6 +50,7 @@ enum Key<'a> {
     NativeThread(&'a str),
     Thread(&'a str, u32),
     Process(ProcessId),
+    Label(ProcessId),
     Name(&'a str),
 }
 
@@ -68,7 +71,14 @@ impl View<'_> {
                 }
             }
         }
-        sums.into_iter().map(|(key, (sums, _))| (self.describe(key), sums)).collect()
+        // Many processes have one label.
+        let mut groups: FxHashMap<Group, Sums> = FxHashMap::default();
+        for (key, (part, _)) in sums {
+            let sum = groups.entry(self.describe(key)).or_default();
+            *sum =
+                Sums { own: sum.own.saturating_add(part.own), total: sum.total.saturating_add(part.total) };
+        }
+        groups
     }
 
     /// Each innermost group's sum, and its largest cost.
@@ -121,6 +131,7 @@ impl View<'_> {
         let mut keys: Vec<_> = match grouping {
             Grouping::Thread => vec![Key::Thread(&thread.name, thread.tid)],
             Grouping::Process => vec![Key::Process(thread.process)],
+            Grouping::Label => vec![Key::Label(thread.process)],
             _ if is_own_only => {
                 tables.leaf_first(cost.stack).filter(|&frame| self.is_own(frame)).map(key).collect()
             }
@@ -154,6 +165,7 @@ impl View<'_> {
             },
             Key::Thread(name, tid) => Group { name: format!("{name} [{tid}]"), ..Group::default() },
             Key::Process(id) => Group { name: self.process_label(id), ..Group::default() },
+            Key::Label(id) => Group { name: self.label_value(id), ..Group::default() },
             Key::NativeThread(name) => Group { name: format!("[thread {name}]"), ..Group::default() },
             Key::Name(name) => Group { name: name.into(), ..Group::default() },
         }

@@ -80,7 +80,19 @@ impl View<'_> {
     pub fn process_label(&self, process: ProcessId) -> String {
         let info = &self.profile.tables[process];
         let rank = info.identity.rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();
-        format!("{}{rank} [{}]", info.identity.name, info.start.pid)
+        let host = info
+            .labels
+            .get("host")
+            .filter(|&host| *host != self.profile.start.host)
+            .map(|host| format!(" on {host}"))
+            .unwrap_or_default();
+        format!("{}{rank} [{}]{host}", info.identity.name, info.start.pid)
+    }
+
+    /// Of the label that stacks go by.
+    pub(crate) fn label_value(&self, process: ProcessId) -> String {
+        let key = self.options.by.as_deref().unwrap_or_default();
+        self.profile.tables[process].label(key).map_or(format!("[no {key}]"), String::from)
     }
 
     /// A path without the part that says only where things are installed.
@@ -103,6 +115,7 @@ impl View<'_> {
         let frame = match entry {
             Entry::Frame(id) => &tables[id],
             Entry::Process(process) => return self.process_label(process),
+            Entry::Label(process) => return self.label_value(process),
             Entry::Thread(thread) => return format!("[thread {}]", tables[thread].name),
             Entry::Waiting(reason) => return format!("[{}]", describe_wait(reason)),
             Entry::Placeholder(text) => return text.into(),
@@ -121,7 +134,9 @@ impl View<'_> {
         let id = match entry {
             Entry::Frame(id) => id,
             Entry::Waiting(_) => return Category::Waiting,
-            Entry::Process(_) | Entry::Thread(_) | Entry::Placeholder(_) => return Category::Other,
+            Entry::Process(_) | Entry::Label(_) | Entry::Thread(_) | Entry::Placeholder(_) => {
+                return Category::Other;
+            }
         };
         match self.profile.tables[id].kind {
             FrameKind::Marker => Category::Other,

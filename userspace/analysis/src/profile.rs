@@ -36,6 +36,7 @@ pub struct Profile {
     pub scope: Scope,
     pub duration: Micros,
     pub records: u64,
+    pub merged: Option<Merged>,
     pub first_sample: Option<Micros>,
     pub damage: Option<Damage>,
     pub losses: Losses,
@@ -71,6 +72,7 @@ impl Profile {
         self.records += 1;
         match record {
             Record::Start(start) => self.start = start,
+            Record::Merged(merged) => self.merged = Some(merged),
             Record::Progress(progress) => {
                 (self.duration, self.losses) = (progress.time, progress.losses);
                 self.observe(progress.time);

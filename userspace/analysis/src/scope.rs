@@ -10,6 +10,8 @@ pub struct Scope {
     pub threads: Vec<String>,
     pub from: Micros,
     pub to: Option<Micros>,
+    /// A process must have one of the values for each key.
+    pub labels: Vec<(String, String)>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +20,8 @@ pub enum NoMatch {
     Pid(u32),
     #[error("the recording has no events from a thread with the id or name `{0}`")]
     Thread(String),
+    #[error("no process has the label {0}; `gpuprof summary --by KEY` lists a label's values")]
+    Label(String),
 }
 
 fn is_named(thread: &Thread, name: &str) -> bool {
@@ -39,7 +43,13 @@ impl Scope {
     }
 
     pub fn has_process(&self, tables: &Tables, process: ProcessId) -> bool {
-        self.pids.is_empty() || self.pids.contains(&tables[process].start.pid)
+        let has = |key: &String| {
+            self.labels.iter().any(|(other, value)| {
+                other == key && tables[process].label(key).is_some_and(|it| it == *value)
+            })
+        };
+        (self.pids.is_empty() || self.pids.contains(&tables[process].start.pid))
+            && self.labels.iter().all(|(key, _)| has(key))
     }
 
     pub(crate) fn has_thread(&self, thread: &Thread) -> bool {
@@ -56,6 +66,11 @@ impl Scope {
             self.pids.iter().find(|&&pid| !tables.processes.iter().any(|info| info.start.pid == pid))
         {
             return Err(NoMatch::Pid(pid));
+        }
+        if let Some((key, value)) = self.labels.iter().find(|(key, value)| {
+            !tables.processes.iter().any(|info| info.label(key).is_some_and(|it| it == *value))
+        }) {
+            return Err(NoMatch::Label(format!("{key}={value}")));
         }
         let unknown =
             self.threads.iter().find(|name| !tables.threads.iter().any(|thread| is_named(thread, name)));

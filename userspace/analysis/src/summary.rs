@@ -27,7 +27,9 @@ pub struct Figures {
 impl View<'_> {
     pub fn summary(&self, metric: Metric, grouping: Grouping, by_total: bool, rows: usize) -> Summary {
         let counts = match metric {
-            Metric::Memory(pool, measure) if measure != Measure::Count => {
+            Metric::Memory(pool, measure)
+                if measure != Measure::Count && !self.profile.merged.is_some_and(|it| it.summed) =>
+            {
                 Some(self.sums(Metric::Memory(pool, Measure::Count), grouping))
             }
             _ => None,

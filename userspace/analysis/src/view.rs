@@ -33,12 +33,16 @@ pub struct ViewOptions {
     pub threads: bool,
     /// What to call the recording in a command that is suggested.
     pub recording: String,
+    /// Put every stack under this label's value, instead of under its process. Spools go by service unless told.
+    pub by: Option<String>,
 }
 
 /// One row of a stack as it is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Entry {
     Process(ProcessId),
+    /// The value that this process has for the label that stacks go by.
+    Label(ProcessId),
     Thread(ThreadId),
     Frame(FrameId),
     /// The leaf of a stack that is off the CPU.
@@ -73,7 +77,11 @@ impl<'a> View<'a> {
     }
 
     /// `traits` are those of the frames that an earlier view of the same recording had.
-    pub(crate) fn resume(profile: &'a Profile, options: ViewOptions, mut traits: Vec<Traits>) -> Self {
+    pub(crate) fn resume(profile: &'a Profile, mut options: ViewOptions, mut traits: Vec<Traits>) -> Self {
+        options.by = options
+            .by
+            .or(profile.merged.filter(|it| it.from_spools).map(|_| "service".into()))
+            .filter(|key| key != "pid");
         let tables = &profile.tables;
         let processes = tables.threads.iter().map(|thread| thread.process);
         let mut pids =
@@ -195,7 +203,10 @@ impl<'a> View<'a> {
         let tables = &self.profile.tables;
         let process = &tables[tables[thread].process];
         let has_python = || tables.leaf_first(stack).any(|frame| tables[frame].kind == FrameKind::Python);
-        process.identity.python.is_some() && tables[thread].tid != process.start.pid && !has_python()
+        self.options.by.is_none()
+            && process.identity.python.is_some()
+            && tables[thread].tid != process.start.pid
+            && !has_python()
     }
 
     pub(crate) fn placeholder(&self) -> &'static str {
@@ -216,7 +227,9 @@ impl<'a> View<'a> {
         if entries.is_empty() {
             entries.push(Entry::Placeholder(self.placeholder()));
         }
-        if self.has_several_processes {
+        if self.options.by.is_some() {
+            entries.push(Entry::Label(self.profile.tables[thread].process));
+        } else if self.has_several_processes {
             entries.push(Entry::Process(self.profile.tables[thread].process));
         }
         entries.reverse();

@@ -6,6 +6,7 @@
 
 mod caller;
 pub mod doctor;
+mod duty;
 mod error;
 mod kernel;
 mod lens;
@@ -22,13 +23,15 @@ mod tracker;
 mod uprobes;
 
 pub use caller::Caller;
+pub use duty::Duty;
 pub use error::Error;
 pub use output::OutputFile;
+pub use recorder::{Rotation, Sink};
 pub use session::{Capture, Finished, Observer, Status};
 pub use target::{Selection, Target};
 
 use gpuprof_recording::Lens;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -44,6 +47,13 @@ pub struct Options {
     pub buffer_bytes: Option<u32>,
     /// Whether to spend time on kernel frames and on separate debug files.
     pub thorough_names: bool,
+    /// If given, only processes with one of these names or services get uprobes.
+    pub probed: Option<Vec<String>>,
+    /// Whether to read `/proc` seldom, as suits a whole machine.
+    pub is_frugal: bool,
+    /// Added to every process's. `host` replaces the machine's name.
+    pub labels: BTreeMap<String, String>,
+    pub duty: Duty,
 }
 
 impl Options {
@@ -59,11 +69,20 @@ impl Options {
             embed_source: true,
             buffer_bytes: Some(8 << 20),
             thorough_names: false,
+            probed: None,
+            is_frugal: false,
+            labels: BTreeMap::new(),
+            duty: Duty::default(),
         }
     }
 
     fn has(&self, lens: Lens) -> bool {
         self.lenses.contains(&lens)
+    }
+
+    /// Whether a lens's uprobes may go into any process.
+    fn probes(&self, lens: Lens) -> bool {
+        self.has(lens) && self.probed.as_ref().is_none_or(|names| !names.is_empty())
     }
 }
 

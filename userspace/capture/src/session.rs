@@ -7,10 +7,10 @@ use crate::{
     now,
     probes::{Logger, Probes},
     process::MappingFeed,
-    recorder,
+    recorder::{self, Destination, Rotation},
     signals::{self, Signal},
     sys,
-    target::{Child, Kind, cgroup},
+    target::{Child, Kind, Newcomers},
     tracker::{Roster, Tracker},
     uprobes::{self, Uprobes},
 };
@@ -20,7 +20,6 @@ use rustix::process::{Resource, Rlimit};
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
-    path::PathBuf,
     process::ExitStatus,
     thread::JoinHandle,
     time::{Duration, Instant, SystemTime},
@@ -30,6 +29,7 @@ use tokio::{runtime::Runtime, sync::mpsc::UnboundedReceiver, time::sleep};
 /// The probes wake the loop only for urgent news, or when much has piled up.
 const POLL: Duration = Duration::from_millis(50);
 const CHECKPOINT: Duration = Duration::from_millis(400);
+const FRUGAL_CENSUS: Duration = Duration::from_secs(1);
 /// How long a command has to exit, after a signal, before the capture ends without it.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -80,9 +80,28 @@ impl Capture {
     }
 
     pub fn run(
-        mut self,
+        self,
         target: Target,
         output: &mut OutputFile,
+        observer: &mut dyn Observer,
+    ) -> Result<Finished, Error> {
+        self.capture(target, || Ok(Destination::File(output.begin()?)), observer)
+    }
+
+    /// Into one file after another. The `wall` and `calls` lenses cannot be used.
+    pub fn spool(
+        self,
+        target: Target,
+        rotation: Rotation,
+        observer: &mut dyn Observer,
+    ) -> Result<Finished, Error> {
+        self.capture(target, || Ok(Destination::Spool(rotation)), observer)
+    }
+
+    fn capture(
+        mut self,
+        target: Target,
+        open: impl FnOnce() -> Result<Destination, Error>,
         observer: &mut dyn Observer,
     ) -> Result<Finished, Error> {
         // The child is forked first, so that it has neither gpuprof's signal handlers nor its threads.
@@ -116,18 +135,25 @@ impl Capture {
         log::info!("the probes are loaded");
         let (origin, start) = (now(), self.start_record(held.is_some()));
         let child = held.map(|(held, _)| held.release()).transpose()?;
-        let recorder = recorder::start(output.begin()?, self.options.clone(), origin, probe_time);
+        let destination = open()?;
+        let rotation =
+            if let Destination::Spool(rotation) = &destination { Some(rotation.length) } else { None };
+        let recorder = recorder::start(destination, self.options.clone(), origin, probe_time);
         let (mut outbox, recorder) = recorder.map_err(Error::system("start a thread"))?;
+        let host = start.host.clone();
         outbox.record(start);
-        let (pids, cgroup) = match target.kind {
-            Kind::Running { pids, cgroup } => (pids, cgroup),
+        let (pids, newcomers) = match target.kind {
+            Kind::Running { pids, newcomers } => (pids, newcomers),
             Kind::Command(_) => (Vec::new(), None),
         };
         roster.adopt_all(&pids, &mut outbox);
         log::info!("sampling");
         let mut events = EventLoop {
             tracker: Tracker::new(&self.probes, &self.options, roster, waits, outbox)?,
-            cgroup,
+            newcomers,
+            rotation,
+            host,
+            options: self.options.clone(),
             ring: self.probes.map("EVENTS")?,
             logger: self.probes.logger(),
             deadline: self.options.duration.and_then(|duration| Instant::now().checked_add(duration)),
@@ -148,8 +174,13 @@ impl Capture {
     fn start_record(&self, launched: bool) -> Start {
         Start {
             gpuprof_version: env!("CARGO_PKG_VERSION").into(),
-            unix_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            unix_time: unix_time(),
+            host: self
+                .options
+                .labels
+                .get("host")
+                .cloned()
+                .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
             kernel: self.kernel.release.clone(),
             cpus: self.cpus.len() as u32,
             launched,
@@ -160,10 +191,16 @@ impl Capture {
     }
 }
 
+fn unix_time() -> Micros {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}
+
 struct EventLoop {
     tracker: Tracker,
-    /// Processes can join it without being forked by a member, as with `docker exec`.
-    cgroup: Option<PathBuf>,
+    options: Options,
+    host: String,
+    newcomers: Option<Newcomers>,
+    rotation: Option<Duration>,
     ring: RingBuf<MapData>,
     logger: Option<Logger>,
     deadline: Option<Instant>,
@@ -175,7 +212,11 @@ impl EventLoop {
     async fn run(&mut self, mappings: OwnedFd, observer: &mut dyn Observer) -> io::Result<()> {
         let records = sys::watch(self.ring.as_fd().try_clone_to_owned()?)?;
         let mappings = sys::watch(mappings)?;
-        let mut checkpoint = Instant::now();
+        let (mut checkpoint, mut census, mut rotated) = (Instant::now(), Instant::now(), Instant::now());
+        let (poll, is_endless) = (
+            if self.options.is_frugal { CHECKPOINT } else { POLL },
+            self.newcomers.as_ref().is_some_and(|it| it.are_awaited),
+        );
         let mut outlived = false;
         let settled = self.tracker.roster.uprobes.when_settled();
         loop {
@@ -184,9 +225,17 @@ impl EventLoop {
             self.logger.iter_mut().for_each(Logger::flush);
             if checkpoint <= Instant::now() {
                 checkpoint = Instant::now() + CHECKPOINT;
-                let members: Vec<_> = self.cgroup.iter().flat_map(|path| cgroup::members(path)).collect();
-                self.tracker.roster.adopt_all(&members, &mut self.tracker.outbox);
+                if let Some(newcomers) = self.newcomers.as_ref().filter(|_| census <= Instant::now()) {
+                    census =
+                        Instant::now() + if self.options.is_frugal { FRUGAL_CENSUS } else { Duration::ZERO };
+                    self.tracker.roster.adopt_all(&newcomers.list(), &mut self.tracker.outbox);
+                }
+                self.tracker.rest(!self.options.duty.is_on(&self.host, unix_time()));
                 let status = self.tracker.checkpoint();
+                if self.rotation.is_some_and(|length| rotated.elapsed() >= length) {
+                    rotated = Instant::now();
+                    self.tracker.rotate();
+                }
                 self.tracker.outbox.fresh_notices.drain(..).for_each(|text| observer.notice(&text));
                 observer.status(&status);
                 let has_exited = self.child.as_mut().is_some_and(|child| child.status().is_some());
@@ -195,10 +244,10 @@ impl EventLoop {
                 }
             }
             let left =
-                self.deadline.map_or(POLL, |deadline| deadline.saturating_duration_since(Instant::now()));
+                self.deadline.map_or(poll, |deadline| deadline.saturating_duration_since(Instant::now()));
             if left.is_zero()
                 || self.tracker.outbox.is_closed
-                || (emptied && self.tracker.roster.is_finished())
+                || (emptied && !is_endless && self.tracker.roster.is_finished())
             {
                 return Ok(());
             }
@@ -210,7 +259,7 @@ impl EventLoop {
                 ready = records.readable() => ready?.clear_ready(),
                 ready = mappings.readable() => ready?.clear_ready(),
                 Some(signal) = self.signals.recv() => self.on_signal(signal),
-                () = sleep(left.min(POLL)) => {}
+                () = sleep(left.min(poll)) => {}
             }
         }
     }

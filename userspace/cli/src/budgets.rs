@@ -73,20 +73,15 @@ struct File {
 
 /// With the baseline that it names, which is relative to the file.
 pub fn read(path: &Path) -> Result<(Vec<Budget>, Option<PathBuf>)> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| anyhow!("cannot read {}: {error}; give a TOML file in UTF-8", path.display()))?;
-    let text = text.trim_start_matches('\u{FEFF}');
-    let at = |offset: usize| {
-        format!("{}:{}", path.display(), 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count())
-    };
-    let file: File = toml::from_str(text)
-        .map_err(|error| anyhow!("{}: {}", at(error.span().map_or(0, |span| span.start)), error.message()))?;
+    let source = crate::toml_file::File::read(path)?;
+    let file: File = source.parse()?;
     let mut budgets = Vec::new();
     let mut add = |key: &str, value: &Spanned<Value>, parse: &dyn Fn(&str) -> Result<Budget, String>| {
-        let written = value.get_ref().as_str().map_or(text[value.span()].replace('_', ""), String::from);
+        let written =
+            value.get_ref().as_str().map_or(source.text[value.span()].replace('_', ""), String::from);
         parse(&written)
             .map(|budget| budgets.push(budget))
-            .map_err(|why| anyhow!("{}: {key}: {why}", at(value.span().start)))
+            .map_err(|why| anyhow!("{}: {key}: {why}", source.place(value.span().start)))
     };
     for (key, value, parse) in [
         ("peak", &file.peak, peak as fn(&str) -> _),

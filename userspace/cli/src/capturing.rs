@@ -59,7 +59,7 @@ impl Capturing {
         } else if is_piped {
             refuse_terminal(None, "FILE")?;
         }
-        let capture = Capture::prepare(self.options(mode)?)?;
+        let capture = Capture::prepare(self.options(&target, mode)?)?;
         let mut recording = match is_piped {
             true => OutputFile::stream(io::stdout().as_fd().try_clone_to_owned()?, "stdout"),
             false => caller
@@ -99,8 +99,8 @@ impl Capturing {
         outcome.map(|()| status)
     }
 
-    fn options(&self, mode: Mode) -> Result<Options> {
-        let options = self.sensing.options(Sensing::USUAL, mode == Mode::Attach);
+    fn options(&self, target: &Target, mode: Mode) -> Result<Options> {
+        let options = self.sensing.options(target, Sensing::USUAL, mode == Mode::Attach)?;
         let lenses = &options.lenses;
         if lenses.contains(&Lens::Calls) && !self.quiet {
             console::warn(

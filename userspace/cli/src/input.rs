@@ -1,12 +1,17 @@
-//! A recording to read: a file, or a pipe that is kept so that it can be read twice.
+//! What a reader reads: a file, a pipe that is kept so that it can be read twice, several recordings as one, or a
+//! store's answer.
 
-use crate::console;
-use anyhow::{Result, anyhow};
+use crate::{
+    console,
+    reading::{is_same_file, quoted},
+};
+use anyhow::{Result, anyhow, ensure};
+use gpuprof_recording::{Catalogue, Merge, Micros, Part};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::{
-    ffi::OsString,
     fs::File,
     io::{self, BufReader, Read},
+    ops::Range,
     path::{Path, PathBuf},
     sync::OnceLock,
     time::{Duration, Instant},
@@ -15,53 +20,115 @@ use std::{
 /// Work that is over sooner gets no progress bar.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
 pub struct Input {
-    pub path: PathBuf,
-    piped: OnceLock<Vec<u8>>,
+    /// As the user named them.
+    pub paths: Vec<PathBuf>,
+    /// If so, it has been narrowed by labels already.
+    pub is_from_store: bool,
+    merged: Option<(Catalogue, Range<Micros>)>,
+    bytes: OnceLock<Vec<u8>>,
     named: Instant,
 }
 
-impl From<OsString> for Input {
-    fn from(path: OsString) -> Self {
-        Self { path: path.into(), piped: OnceLock::new(), named: Instant::now() }
-    }
-}
-
 impl Input {
-    pub fn is_file(&self) -> bool {
-        self.path != Path::new("-") && self.path.is_file()
+    /// With a window, in Unix time, even one file is read as part of a whole, and has a host label.
+    pub fn new(paths: &[PathBuf], window: Option<Range<Micros>>) -> Result<Self> {
+        let mut input = Self {
+            paths: paths.into(),
+            is_from_store: false,
+            merged: None,
+            bytes: OnceLock::new(),
+            named: Instant::now(),
+        };
+        let is_spooled = |path: &PathBuf| {
+            path.is_dir() || (path.is_file() && Part::examine(path).is_ok_and(|part| part.segment.is_some()))
+        };
+        if window.is_none() && paths.len() == 1 && !is_spooled(&paths[0]) {
+            return Ok(input);
+        }
+        let (mut catalogue, window) = (Catalogue::default(), window.unwrap_or(0..Micros::MAX));
+        for path in paths {
+            ensure!(
+                path.is_dir() || path.is_file(),
+                "{} is no file or directory: check the path, and save a pipe's recording first",
+                path.display()
+            );
+            catalogue.add(path).map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
+        }
+        let why =
+            catalogue.warnings.first().map_or("give a directory with .gpuprof files in it", String::as_str);
+        ensure!(!catalogue.parts.is_empty(), "there is no recording in {}: {why}", input.name());
+        input.merged = Some((catalogue, window));
+        Ok(input)
+    }
+
+    pub fn from_store(name: &str, bytes: Vec<u8>) -> Self {
+        Self {
+            paths: vec![name.into()],
+            is_from_store: true,
+            merged: None,
+            bytes: bytes.into(),
+            named: Instant::now(),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.paths.iter().map(|path| quoted(path)).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The size of what can be read again and again.
+    pub fn size(&self) -> Option<u64> {
+        match &self.merged {
+            Some((catalogue, window)) => {
+                Some(catalogue.sessions(window).iter().flatten().map(|part| part.size).sum())
+            }
+            None => self.paths[0]
+                .metadata()
+                .ok()
+                .filter(|file| {
+                    file.is_file() && self.paths[0] != Path::new("-") && self.bytes.get().is_none()
+                })
+                .map(|file| file.len()),
+        }
+    }
+
+    pub fn is_among(&self, path: &Path) -> bool {
+        let parts = self.merged.iter().flat_map(|(catalogue, _)| &catalogue.parts).map(|part| &part.path);
+        self.paths.iter().chain(parts).any(|own| is_same_file(own, path))
     }
 
     /// For one pass, as the bytes arrive.
     pub fn stream(&self) -> Result<Box<dyn Read>> {
-        if self.path == Path::new("-") {
+        if let Some((catalogue, window)) = &self.merged {
+            return Ok(Box::new(Merge::new(catalogue, window.clone())));
+        }
+        if self.paths[0] == Path::new("-") {
             return Ok(Box::new(io::stdin()));
         }
-        let file = File::open(&self.path).map_err(|error| {
+        let file = File::open(&self.paths[0]).map_err(|error| {
             let is_private = error.kind() == io::ErrorKind::PermissionDenied;
             let fix = if is_private { "a recording is private to whoever made it" } else { "check the path" };
-            anyhow!("cannot open {}: {error}; {fix}", self.path.display())
+            anyhow!("cannot open {}: {error}; {fix}", self.name())
         })?;
         Ok(Box::new(BufReader::new(file)))
     }
 
     /// From its start, as often as is wanted.
     pub fn open(&self) -> Result<Box<dyn Read + '_>> {
-        if self.is_file() {
-            return Ok(Box::new(with_progress(self.stream()?, self.path.metadata()?.len(), self.named)));
+        if let Some(size) = self.size() {
+            return Ok(Box::new(with_progress(self.stream()?, size, self.named)));
         }
-        if self.piped.get().is_none() {
+        if self.bytes.get().is_none() {
             let mut bytes = Vec::new();
             self.stream()?.read_to_end(&mut bytes).map_err(|error| self.failure(error))?;
-            self.piped.get_or_init(|| bytes);
+            self.bytes.get_or_init(|| bytes);
         }
-        let bytes = self.piped.get().expect("it has been read");
+        let bytes = self.bytes.get().expect("it has been read");
         Ok(Box::new(with_progress(&bytes[..], bytes.len() as u64, Instant::now())))
     }
 
     pub fn failure(&self, error: impl std::fmt::Display) -> anyhow::Error {
-        anyhow!("cannot read {}: {error}", self.path.display())
+        anyhow!("cannot read {}: {error}", self.name())
     }
 }
 

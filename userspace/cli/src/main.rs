@@ -2,12 +2,15 @@
 
 mod budgets;
 mod capturing;
+mod choosing;
 mod commands;
 mod console;
 mod input;
 mod reading;
 mod selecting;
 mod sensing;
+mod storing;
+mod toml_file;
 mod values;
 
 use clap::{ArgAction, Parser};

@@ -1,34 +1,27 @@
 //! What every command that reads a recording shares.
 
-use crate::{console, input::Input, values};
+use crate::{choosing::Choosing, console, input::Input, values};
 use anyhow::{Result, anyhow, ensure};
-use clap::{Args, ValueEnum};
-use gpuprof_analysis::{Frames, Metric, Profile, Scope, View, ViewOptions};
+use clap::Args;
+use gpuprof_analysis::{Metric, Profile, View};
 use gpuprof_capture::Caller;
 use gpuprof_report::Terminal;
-use regex::Regex;
 use std::{
     io::{self, BufWriter, IsTerminal, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::Duration,
+    sync::OnceLock,
 };
 
 #[derive(Args)]
 pub struct Reading {
-    /// A recording from `attach` or `run`; - for stdin
-    pub recording: Input,
+    /// Recordings, or directories of them such as an agent's spool; - for stdin
+    #[arg(value_name = "RECORDING", required = true)]
+    pub recordings: Vec<PathBuf>,
+    #[arg(skip)]
+    pub opened: OnceLock<Input>,
     #[command(flatten)]
     pub choosing: Choosing,
-}
-
-#[derive(Args)]
-pub struct Choosing {
-    /// cpu (the default, where one is needed), wall, gil, gil-held, calls, gpu-wait, gpu-launches, gpu-copied, probes, or POOL-allocated, POOL-count, POOL-peak or POOL-live, where POOL is rss, heap, gpu or tensor
-    #[arg(short, long)]
-    pub metric: Option<Metric>,
-    #[command(flatten)]
-    filters: Filters,
 }
 
 #[derive(Args)]
@@ -52,131 +45,21 @@ impl Tabling {
     }
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Filters")]
-struct Filters {
-    /// Only these processes
-    #[arg(long, value_delimiter = ',')]
-    pid: Vec<u32>,
-    /// Only the threads with this id or name; may be repeated
-    #[arg(long)]
-    thread: Vec<String>,
-    /// Only from this long after the capture began
-    #[arg(long, value_parser = values::duration, value_name = "DURATION")]
-    from: Option<Duration>,
-    /// Only until this long after the capture began
-    #[arg(long, value_parser = values::duration, value_name = "DURATION")]
-    to: Option<Duration>,
-    /// Only the stacks with a frame that matches
-    #[arg(long, value_name = "REGEX")]
-    focus: Option<Regex>,
-    /// Leave out the stacks with a frame that matches
-    #[arg(long, value_name = "REGEX")]
-    ignore: Option<Regex>,
-    /// Which frames of each stack to show
-    #[arg(long, value_enum, default_value = "mixed")]
-    frames: FrameChoice,
-    /// Count exactly the code under this path as your own; may be repeated
-    #[arg(long, value_name = "PATH")]
-    own: Vec<PathBuf>,
-    /// Show the Python interpreter's own plumbing too
-    #[arg(long)]
-    interpreter_frames: bool,
-    /// Label native frames by file and line where they are known, instead of by library
-    #[arg(long)]
-    native_lines: bool,
-    /// Put every stack under its thread's name
-    #[arg(long)]
-    threads: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum FrameChoice {
-    Mixed,
-    Python,
-    Native,
-    Own,
-}
-
-impl From<FrameChoice> for Frames {
-    fn from(choice: FrameChoice) -> Self {
-        match choice {
-            FrameChoice::Mixed => Self::Mixed,
-            FrameChoice::Python => Self::Python,
-            FrameChoice::Native => Self::Native,
-            FrameChoice::Own => Self::Own,
-        }
-    }
-}
-
-impl Choosing {
-    pub fn scope(&self) -> Result<Scope> {
-        let Filters { pid, thread, from, to, .. } = &self.filters;
-        if from.zip(*to).is_some_and(|(from, to)| from >= to) {
-            return Err(values::usage_error("--from must be before --to"));
-        }
-        Ok(Scope {
-            pids: pid.clone(),
-            threads: thread.clone(),
-            from: from.map_or(0, values::micros),
-            to: to.map(values::micros),
-        })
-    }
-
-    pub fn profile(&self, input: &Input) -> Result<Profile> {
-        let scope = self.scope()?;
-        let profile = Profile::read(input.open()?, scope).map_err(|error| input.failure(error))?;
-        profile.scope.check(&profile.tables)?;
-        let length = gpuprof_report::units::time(profile.duration);
-        ensure!(
-            self.filters.from.is_none() || profile.scope.from < profile.duration,
-            "--from is past the end: the recording is {length} long"
-        );
-        Ok(profile)
-    }
-
-    pub fn options(&self, input: &Input) -> ViewOptions {
-        let filters = &self.filters;
-        // The recording may have a path as it was typed, or with its links resolved. A `.` in it is another
-        // machine's build directory.
-        let spellings = |path: &PathBuf| {
-            [
-                std::path::absolute(path).ok(),
-                path.canonicalize().ok(),
-                Some(path.clone()).filter(|path| !path.starts_with(".") && !path.starts_with("..")),
-            ]
-        };
-        ViewOptions {
-            frames: filters.frames.into(),
-            focus: filters.focus.clone(),
-            ignore: filters.ignore.clone(),
-            own: filters.own.iter().flat_map(spellings).flatten().collect(),
-            interpreter_frames: filters.interpreter_frames,
-            native_lines: filters.native_lines,
-            threads: filters.threads,
-            recording: quoted(&input.path),
-        }
-    }
-
-    /// The metric that was asked for, which the recording must have.
-    pub fn checked_metric(&self, profile: &Profile) -> Result<Metric> {
-        let metric = self.metric.unwrap_or(profile.default_metric());
-        let lens = metric.lens();
-        ensure!(
-            profile.start.has(lens) || profile.start.lenses.is_empty(),
-            "this recording has no {metric}: it was made without the {lens} lens, so capture again with `--lenses {lens}`"
-        );
-        profile.unavailable(metric).map_or(Ok(metric), |why| Err(anyhow!(why)))
-    }
-}
-
 impl Reading {
     pub fn profile(&self) -> Result<Profile> {
-        self.choosing.profile(&self.recording)
+        if self.opened.get().is_none() {
+            let _ = self.opened.set(self.choosing.input(&self.recordings)?);
+        }
+        self.choosing.profile(self.input())
+    }
+
+    /// Once [`Self::profile`] has been read.
+    pub fn input(&self) -> &Input {
+        self.opened.get().expect("it has been opened")
     }
 
     pub fn view<'a>(&self, profile: &'a Profile) -> View<'a> {
-        View::new(profile, self.choosing.options(&self.recording))
+        View::new(profile, self.choosing.options(self.input()))
     }
 
     /// As [`Choosing::checked_metric`], for output that has no room of its own for warnings.
@@ -187,6 +70,7 @@ impl Reading {
             .damage
             .iter()
             .map(ToString::to_string)
+            .chain(profile.notices.iter().filter(|_| profile.merged.is_some()).cloned())
             .chain(profile.caveats(metric))
             .for_each(|text| console::warn(&text));
         if view.total(metric) == 0 {
@@ -205,7 +89,7 @@ impl Reading {
         path: Option<&Path>,
         render: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        write(path, &[&self.recording], render)
+        write(path, &[self.input()], render)
     }
 }
 
@@ -219,7 +103,7 @@ pub fn write(
         return Ok(buffered(io::stdout().lock(), render)?);
     };
     ensure!(
-        !inputs.iter().any(|input| is_same_file(path, &input.path)),
+        !inputs.iter().any(|input| input.is_among(path)),
         "{} is the recording itself: choose another output",
         path.display()
     );

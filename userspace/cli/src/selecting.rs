@@ -21,6 +21,9 @@ pub struct Selecting {
     /// Every process in this Docker, Podman or containerd container: its name, or the start of its id
     #[arg(long, value_name = "NAME|ID", value_parser = NonEmptyStringValueParser::new())]
     container: Option<String>,
+    /// Every process on the machine, now or later
+    #[arg(short, long)]
+    pub all: bool,
 }
 
 impl Selecting {
@@ -29,7 +32,8 @@ impl Selecting {
             .name
             .map(Selection::Name)
             .or(self.cgroup.map(Selection::Cgroup))
-            .or(self.container.map(Selection::Container));
+            .or(self.container.map(Selection::Container))
+            .or(self.all.then_some(Selection::All(None)));
         Ok(Target::running(&named.unwrap_or(Selection::Pids(self.pid)))?)
     }
 }

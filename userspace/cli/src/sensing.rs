@@ -1,7 +1,8 @@
 //! The flags that say what a capture records, and for how long.
 
 use crate::values;
-use gpuprof_capture::Options;
+use anyhow::Result;
+use gpuprof_capture::{Options, Target};
 use gpuprof_recording::Lens;
 use std::time::Duration;
 
@@ -11,12 +12,12 @@ pub struct Sensing {
     /// Stop after this long, such as 30s or 5m
     #[arg(short, long, value_parser = values::positive_duration)]
     pub duration: Option<Duration>,
-    /// What to record: any of cpu, wall, gil, calls, rss, heap, tensor and gpu, which includes tensor [default: cpu,rss,heap,gpu; for top without -o, no heap]
+    /// What to record: any of cpu, wall, gil, calls, rss, heap, tensor and gpu, which includes tensor [default: cpu,rss,heap,gpu; no heap for top without -o, for --all and for agent]
     #[arg(short, long, value_delimiter = ',')]
     pub lenses: Vec<Lens>,
-    /// Samples a second, for each busy thread
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = clap::value_parser!(u32).range(1..=10_000))]
-    frequency: u32,
+    /// Samples a second, for each busy thread [default: 99; 19 for agent]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub frequency: Option<u32>,
     /// Take one heap stack per this many bytes allocated; 0 takes them all
     #[arg(long, value_name = "SIZE", default_value = "32KiB", value_parser = values::sample_bytes)]
     sample_bytes: u64,
@@ -26,6 +27,9 @@ pub struct Sensing {
     /// The kernel's buffer for events; raise it if any are lost [default: 16MiB, or 128MiB with --sample-bytes 0]
     #[arg(long, value_name = "SIZE", value_parser = values::buffer_bytes)]
     buffer_size: Option<u32>,
+    /// Set uprobes, as the heap, gpu, tensor and calls lenses need, only in processes with this name, script or service; may be repeated [default: in all of a job, and in none for --all and agent]
+    #[arg(long, value_name = "NAME")]
+    probe: Vec<String>,
     /// Leave out the target's child processes
     #[arg(long)]
     no_children: bool,
@@ -36,22 +40,32 @@ pub struct Sensing {
 
 impl Sensing {
     pub const USUAL: &[Lens] = &[Lens::Cpu, Lens::Rss, Lens::Heap, Lens::Gpu];
+    pub const CHEAP: &[Lens] = &[Lens::Cpu, Lens::Rss, Lens::Gpu];
 
     /// `is_running` says that the target is someone's live job, whose slowdown is capped unless they say otherwise.
-    pub fn options(&self, usual: &[Lens], is_running: bool) -> Options {
+    pub fn options(&self, target: &Target, usual: &[Lens], is_running: bool) -> Result<Options> {
+        let probes_none = target.is_everything() && self.probe.is_empty();
+        let usual = if probes_none { Self::CHEAP } else { usual };
         let mut lenses = if self.lenses.is_empty() { usual.into() } else { self.lenses.clone() };
         // Both come from the same probes, and need the time on the CPU as well.
         if lenses.contains(&Lens::Wall) || lenses.contains(&Lens::Gil) {
             lenses.extend([Lens::Cpu, Lens::Wall, Lens::Gil]);
         }
-        if lenses.contains(&Lens::Gpu) {
+        if let Some(lens) =
+            lenses.iter().find(|lens| probes_none && matches!(lens, Lens::Heap | Lens::Tensor | Lens::Calls))
+        {
+            return Err(values::usage_error(&format!(
+                "the {lens} lens would slow every process: say which with --probe NAME"
+            )));
+        }
+        if lenses.contains(&Lens::Gpu) && !probes_none {
             lenses.push(Lens::Tensor);
         }
         lenses.sort();
         lenses.dedup();
-        Options {
+        Ok(Options {
             lenses,
-            frequency: self.frequency,
+            frequency: self.frequency.unwrap_or(99),
             sample_bytes: self.sample_bytes,
             duration: self.duration,
             max_overhead: self
@@ -62,6 +76,10 @@ impl Sensing {
             embed_source: !self.no_source,
             buffer_bytes: self.buffer_size,
             thorough_names: true,
-        }
+            probed: Some(self.probe.clone()).filter(|names| target.is_everything() || !names.is_empty()),
+            is_frugal: target.is_everything(),
+            labels: Default::default(),
+            duty: Default::default(),
+        })
     }
 }

@@ -53,3 +53,38 @@ pub fn overhead(text: &str) -> Result<f64, String> {
 pub fn micros(duration: Duration) -> u64 {
     u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)
 }
+
+/// How long ago, or a date or time in UTC. It gives Unix time.
+pub fn moment(text: &str) -> Result<u64, String> {
+    let written = text.trim_end_matches('Z');
+    let date = humantime::parse_rfc3339_weak(&format!(
+        "{written}{}",
+        "0000-00-00T00:00:00".get(written.len()..).unwrap_or_default()
+    ))
+    .ok();
+    let ago = || duration(text).ok().map(|ago| gpuprof_fleet::unix_time().saturating_sub(micros(ago)));
+    date.and_then(|date| date.duration_since(std::time::UNIX_EPOCH).ok())
+        .map(micros)
+        .or_else(ago)
+        .ok_or("give how long ago, such as 1h, or a time in UTC, such as 2026-01-31T22:00".into())
+}
+
+/// Its key is one that every store accepts.
+pub fn label(text: &str) -> Result<(String, String), String> {
+    let is_name = |key: &str| {
+        key.starts_with(|first: char| first.is_ascii_alphabetic())
+            && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let pair =
+        text.split_once('=').filter(|pair| is_name(pair.0)).map(|(key, value)| (key.into(), value.into()));
+    pair.ok_or("give KEY=VALUE, with a key of letters, digits and _ that starts with a letter".into())
+}
+
+/// As a fraction.
+pub fn share(text: &str) -> Result<f64, String> {
+    let percent = text
+        .strip_suffix('%')
+        .and_then(|number| number.parse::<f64>().ok())
+        .filter(|percent| (0.1..=100.0).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or("give a percentage from 0.1% to 100%".into())
+}

@@ -3,6 +3,7 @@
 
 mod chunk;
 mod ids;
+mod merge;
 mod reader;
 mod record;
 mod tables;
@@ -11,6 +12,7 @@ mod writer;
 
 pub use chunk::pack as pack_chunk;
 pub use ids::*;
+pub use merge::{Catalogue, Merge, Part};
 pub use reader::{Damage, Error, Reader};
 pub use record::*;
 pub use tables::{ProcessInfo, Tables};

@@ -12,6 +12,18 @@ pub struct ProcessInfo {
     pub start: Process,
     pub identity: Identity,
     pub end: Option<ProcessEnd>,
+    pub labels: std::collections::BTreeMap<String, String>,
+}
+
+impl ProcessInfo {
+    /// A process that belongs to no service is one of its own.
+    pub fn label(&self, key: &str) -> Option<std::borrow::Cow<'_, str>> {
+        match key {
+            "rank" if let Some(rank) = self.identity.rank => Some(rank.to_string().into()),
+            "process" => Some((&self.identity.name).into()),
+            _ => self.labels.get(key).or((key == "service").then_some(&self.identity.name)).map(Into::into),
+        }
+    }
 }
 
 pub struct Tables {
@@ -62,10 +74,18 @@ impl Tables {
             Record::Process(start) => {
                 let identity =
                     Identity { process: ProcessId(self.processes.len() as u32), ..Identity::default() };
-                self.processes.push(ProcessInfo { start: start.clone(), identity, end: None });
+                self.processes.push(ProcessInfo {
+                    start: start.clone(),
+                    identity,
+                    end: None,
+                    labels: Default::default(),
+                });
             }
             Record::Identity(identity) => {
                 self.processes[identity.process.index()].identity = identity.clone()
+            }
+            Record::Labels(Labels { process, labels }) => {
+                self.processes[process.index()].labels.clone_from(labels)
             }
             Record::ProcessEnd(end) => self.processes[end.process.index()].end = Some(*end),
             Record::Thread(thread) => self.threads.push(thread.clone()),
@@ -96,6 +116,7 @@ impl Tables {
             })
             | Record::Coverage(Coverage { process: id, .. })
             | Record::Identity(Identity { process: id, .. })
+            | Record::Labels(Labels { process: id, .. })
             | Record::Usage(Usage { process: id, .. })
             | Record::Limit(Limit { process: id, .. })
             | Record::Baseline(Baseline { process: id, .. })
@@ -109,6 +130,7 @@ impl Tables {
             | Record::Wait(_)
             | Record::Calls(_)
             | Record::Crash(_)
+            | Record::Released(_)
             | Record::Launch(_)
             | Record::Transfer(_)
             | Record::GpuWait(_)
@@ -126,6 +148,8 @@ impl Tables {
             | Record::Progress(_)
             | Record::Notice(_)
             | Record::End(_)
+            | Record::Segment(_)
+            | Record::Merged(_)
             | Record::Text(_)
             | Record::Allocator(_)
             | Record::Device(_)

@@ -1,6 +1,6 @@
 //! Appending records, with each text, frame and stack stored once.
 
-use crate::{Frame, FrameId, Record, Stack, StackId, Text, TextId, chunk};
+use crate::{Frame, FrameId, Record, Stack, StackId, Tables, Text, TextId, chunk};
 use rustc_hash::FxHashMap;
 use std::{
     io::{self, Write},
@@ -84,6 +84,40 @@ impl<W: Write> Writer<W> {
             }
             id
         })
+    }
+
+    /// A stack of another recording.
+    pub fn copy_stack(&mut self, from: &Tables, stack: StackId) -> StackId {
+        let mut copy = |id: FrameId| {
+            let [name, file, library] =
+                [from[id].name, from[id].file, from[id].library].map(|text| self.text(&from[text]));
+            self.frame(Frame { name, file, library, ..from[id] })
+        };
+        let frames: Vec<_> = from.leaf_first(stack).map(&mut copy).collect();
+        self.stack(frames.into_iter().rev())
+    }
+
+    /// Its texts, frames and stacks, as a reader would have them. None may have been forgotten.
+    pub fn definitions(&self) -> Tables {
+        fn by_id<K, I: Ord + Copy>(table: &FxHashMap<K, I>) -> impl Iterator<Item = &K> {
+            let mut entries: Vec<_> = table.iter().collect();
+            entries.sort_unstable_by_key(|entry| *entry.1);
+            entries.into_iter().map(|entry| entry.0)
+        }
+        let texts = by_id(&self.texts).skip(1).map(|text| Record::Text(Text(text.to_string())));
+        let mut tables = Tables::default();
+        for record in texts
+            .chain(by_id(&self.frames).map(|&frame| frame.into()))
+            .chain(by_id(&self.stacks).map(|&stack| stack.into()))
+        {
+            tables.admit(&record);
+        }
+        tables
+    }
+
+    /// Where the chunks that are complete have gone.
+    pub fn output(&mut self) -> &mut W {
+        &mut self.output
     }
 
     pub fn remembered_stacks(&self) -> usize {

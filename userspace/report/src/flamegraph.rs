@@ -62,14 +62,17 @@ fn title(view: &View, metric: Metric) -> String {
     let how = if profile.is_estimate(metric) { ", estimated from samples" } else { "" };
     let is_incomplete = profile.damage.is_some() || !profile.caveats(metric).is_empty();
     let caveat = if is_incomplete { " (incomplete: see the report)" } else { "" };
-    let name = view.main_process().map(|process| {
+    let name = view.main_process().filter(|_| view.options.by.is_none()).map(|process| {
         format!(
             " of {}{}",
             fit(&view.process_label(process), 40),
             if view.has_several_processes { " and others" } else { "" }
         )
     });
-    format!("{metric}{}: {total}{how}{caveat}", name.unwrap_or_default())
+    format!(
+        "{metric}{}: {total}{how}{caveat}",
+        name.or(view.options.by.as_ref().map(|key| format!(" by {key}"))).unwrap_or_default()
+    )
 }
 
 pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write) -> io::Result<()> {

@@ -72,7 +72,8 @@ pub struct Failure {
 impl View<'_> {
     pub(crate) fn has_exact_totals(&self, pool: Pool) -> bool {
         let is_counted = self.profile.first_lapse(pool.lens()).is_none()
-            && (pool == Pool::Heap || (pool != Pool::Rss && self.profile.losses.gpu_calls == 0));
+            && ((pool == Pool::Heap && self.profile.merged.is_none())
+                || (pool != Pool::Heap && pool != Pool::Rss && self.profile.losses.gpu_calls == 0));
         is_counted && self.profile.scope.takes_processes_whole() && !self.is_filtered()
     }
 

@@ -105,6 +105,7 @@ impl View<'_> {
             calls: profile.start.has(Lens::Calls).then(|| self.calls(rows)),
             memory: pools.map(|pool| (pool, self.memory(pool, rows))).collect(),
             resident: (profile.start.has(Lens::Rss)
+                && profile.merged.is_none()
                 && profile.scope.takes_processes_whole()
                 && !self.is_filtered())
             .then(|| self.resident(rows)),

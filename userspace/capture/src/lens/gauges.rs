@@ -28,19 +28,28 @@ struct Due {
     limit: u64,
 }
 
-#[derive(Default)]
 pub struct Gauges {
+    /// Then `smaps` is not read at all, and the rest less often.
+    is_frugal: bool,
     next: u64,
     /// By image.
     due: FxHashMap<u32, Due>,
 }
 
 impl Gauges {
+    pub fn new(is_frugal: bool) -> Self {
+        Self { is_frugal, next: 0, due: FxHashMap::default() }
+    }
+
+    fn spaced(&self, period: u64) -> u64 {
+        if self.is_frugal { 10 * period } else { period }
+    }
+
     /// Whether it is time to read them all again.
     pub fn is_due(&mut self, processes: usize) -> bool {
         let is_due = now() >= self.next;
         if is_due {
-            self.next = now() + PERIOD.max(PERIOD_PER_PROCESS * processes as u64) - PERIOD / 10;
+            self.next = now() + self.spaced(PERIOD.max(PERIOD_PER_PROCESS * processes as u64)) - PERIOD / 10;
         }
         is_due
     }
@@ -68,11 +77,11 @@ impl Gauges {
             ..Usage::default()
         };
         let due = self.due.entry(process.image).or_default();
-        if is_new && process.was_found {
+        if is_new && process.was_found && !self.is_frugal {
             outbox.record(Baseline { process: process.id, regions: regions(&proc) });
         }
         // A process that has only just started may be gone again before it is worth a walk.
-        if time >= due.walk && !is_new {
+        if time >= due.walk && !is_new && !self.is_frugal {
             let started = now();
             let rollup =
                 proc.smaps_rollup().ok().and_then(|rollup| rollup.memory_map_rollup.0.into_iter().next());
@@ -81,7 +90,7 @@ impl Gauges {
             due.walk = time + (now() - started) * WALK_SPACING;
         }
         if time >= due.limit && (!is_new || process.was_found) {
-            due.limit = time + LIMIT_PERIOD;
+            due.limit = time + LIMIT_PERIOD * if self.is_frugal { 60 } else { 1 };
             let machine = Meminfo::current()
                 .ok()
                 .map(|it| (it.mem_total, it.mem_total.saturating_sub(it.mem_available.unwrap_or(0)), false));

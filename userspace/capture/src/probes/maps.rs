@@ -64,6 +64,10 @@ impl Counters {
         self.0.set(Counter::Stopped as u32, 1, 0).expect("the slot exists");
     }
 
+    pub fn rest(&mut self, rests: bool) {
+        self.0.set(Counter::Resting as u32, u64::from(rests), 0).expect("the slot exists");
+    }
+
     pub fn start_window(&mut self) {
         self.0.set(Counter::Window as u32, self.get(Counter::Window) + 1, 0).expect("the slot exists");
     }

@@ -34,15 +34,15 @@ pub struct Probes {
 
 impl Probes {
     pub fn load(options: &Options) -> Result<Self, Error> {
-        let exact = options.sample_bytes == 0 && options.has(Lens::Heap);
+        let exact = options.sample_bytes == 0 && options.probes(Lens::Heap);
         let ring =
             options.buffer_bytes.unwrap_or(if exact { 128 << 20 } else { 16 << 20 }).next_power_of_two();
         let block_capacity = match () {
             () if exact => 1 << 21,
-            () if options.has(Lens::Heap) => 1 << 18,
+            () if options.probes(Lens::Heap) => 1 << 18,
             () => 1,
         };
-        let has_calls = options.has(Lens::Gpu) || options.has(Lens::Tensor);
+        let has_calls = options.probes(Lens::Gpu) || options.probes(Lens::Tensor);
         let offsets = kernel::offsets()?;
         let has_per_cpu_counters = offsets.mm_counter_stride > 8;
         let settings = Plain(Settings {
@@ -51,7 +51,7 @@ impl Probes {
             allocation_limit: u64::from(ring) / 16 * 15,
             pid_namespace: kernel::pid_namespace()?,
             follow_children: options.follow_children.into(),
-            watches_mappings: options.has(Lens::Heap).into(),
+            watches_mappings: options.probes(Lens::Heap).into(),
             counter_batch: if has_per_cpu_counters { (2 * kernel::cpus()?.len() as u32).max(32) } else { 0 },
             offsets,
         });
@@ -69,7 +69,7 @@ impl Probes {
             .map_max_entries("SHAPES", if has_calls { MAX_PLACES } else { 1 })
             .map_max_entries("KNOWN_STACKS", if has_calls { 2 * MAX_PLACES } else { 1 })
             .map_max_entries("WAITS", if options.has(Lens::Wall) { MAX_THREADS } else { 1 })
-            .map_max_entries("CALLS", if options.has(Lens::Calls) { 1 << 18 } else { 1 })
+            .map_max_entries("CALLS", if options.probes(Lens::Calls) { 1 << 18 } else { 1 })
             .map_max_entries("FAULTS", if options.has(Lens::Rss) { MAX_THREADS } else { 1 })
             .map_max_entries("RESIDENT", if options.has(Lens::Rss) { MAX_PROCESSES } else { 1 })
             .load(OBJECT)

@@ -84,7 +84,7 @@ impl gpuprof_unwind::AddressSpace for AddressSpace {
     fn place(&self, address: u64) -> Place<'_> {
         match self.find(address) {
             Some(Backing::File(MappedFile { module, bias, .. })) => {
-                let file = File { id: module.id, elf: &module.elf, tables: &module.tables };
+                let file = File { id: module.build, elf: &module.elf, tables: &module.tables };
                 Place::File(file, address.wrapping_sub(*bias))
             }
             Some(Backing::Unreadable { .. } | Backing::Anonymous) => Place::Generated,

@@ -91,7 +91,7 @@ impl Home {
 
     /// A file's content, if the process's user may read it and it is no longer than `limit`.
     pub fn read_as_user(&self, path: &Path, limit: u64) -> Option<Vec<u8>> {
-        let file = self.user.as_ref()?.access(|| self.open(path))?;
+        let file = self.user.as_ref()?.try_access(|| self.open(path))??;
         // Files in `/proc` and `/sys` claim to be regular and empty, and reading some never ends.
         let size =
             file.metadata().ok().map(|status| status.len()).filter(|size| (1..=limit).contains(size))?;

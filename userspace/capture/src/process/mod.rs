@@ -3,6 +3,7 @@
 mod address_space;
 mod home;
 mod identity;
+mod labels;
 mod mapping_feed;
 mod memory;
 mod module;
@@ -11,6 +12,7 @@ mod mounts;
 pub use address_space::{AddressSpace, Backing, Region};
 pub use home::Home;
 pub use identity::{environment, identify};
+pub use labels::labels;
 pub use mapping_feed::{Mapped, MappingFeed};
 pub use memory::LiveMemory;
 pub use module::{Module, Modules};
@@ -32,6 +34,8 @@ pub struct Process {
     /// Whether it was running before the capture.
     pub was_found: bool,
     pub identity: Identity,
+    /// Whether it may be given uprobes.
+    pub is_selected: bool,
     pub home: Arc<Home>,
     pub mounts: Option<Mounts>,
     /// Shared with a forked child until either changes it.

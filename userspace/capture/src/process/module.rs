@@ -20,6 +20,8 @@ const MAX_UNUSED: usize = 256;
 
 pub struct Module {
     pub id: u32,
+    /// The same for copies of one build under one path, as in many containers. They share unwind rules and symbols.
+    pub build: u32,
     /// As its process would write it.
     pub path: PathBuf,
     pub file: File,
@@ -138,9 +140,16 @@ impl Modules {
         let elf = Elf::parse(mapped::map(&file).map_err(|_| gpuprof_elf::Error::NotElf)?)?;
         let tables = Tables::default();
         let python = Runtime::find(&elf, &tables);
+        let is_twin = |other: &&Arc<Module>| {
+            other.path == path
+                && other.elf.data().len() == elf.data().len()
+                && other.elf.build_id() == elf.build_id()
+        };
+        let twin = elf.build_id().and_then(|_| self.open.values().find(is_twin));
         self.count += 1;
         Ok(Arc::new(Module {
             id: self.count,
+            build: twin.map_or(self.count, |twin| twin.build),
             code_type_copy: elf
                 .exported("PyCode_Type")
                 .filter(|_| python.is_none())

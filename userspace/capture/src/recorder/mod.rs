@@ -4,9 +4,11 @@
 mod naming;
 mod outbox;
 mod ownership;
+mod segments;
 mod sources;
 
 pub use outbox::Outbox;
+pub use segments::{Rotation, Sink};
 
 use crate::{
     Options,
@@ -15,6 +17,7 @@ use crate::{
 use gpuprof_recording::{Mode, Record, StackId, Writer};
 use naming::Namer;
 use rustc_hash::{FxHashMap, FxHashSet};
+use segments::Segments;
 use std::{
     fs::File,
     io,
@@ -45,12 +48,18 @@ enum Message {
     KeepStacks(FxHashSet<StackKey>),
     Release(crate::process::Mounts),
     Flush,
+    Rotate,
+}
+
+pub enum Destination {
+    File(File),
+    Spool(Rotation),
 }
 
 /// It adds the time of samples that fell in probes to `probe_time`, for the governor.
 /// The thread ends when the outbox is dropped, or when the file cannot be written.
 pub fn start(
-    output: File,
+    output: Destination,
     options: Options,
     origin: u64,
     probe_time: Arc<AtomicU64>,
@@ -61,17 +70,27 @@ pub fn start(
 }
 
 fn record(
-    output: File,
+    output: Destination,
     options: &Options,
     batches: &Receiver<Vec<Message>>,
     probe_time: &AtomicU64,
 ) -> io::Result<()> {
-    let mut writer = Writer::new(output);
+    let (mut segments, mut writer) = match output {
+        Destination::File(file) => (None, Writer::<Sink>::new(Box::new(file))),
+        Destination::Spool(rotation) => {
+            let (segments, writer) = Segments::new(rotation);
+            (Some(segments), writer)
+        }
+    };
+    let write = |record, segments: &mut Option<Segments>, writer: &mut Writer<Sink>| match segments {
+        Some(segments) => _ = segments.write(record, writer),
+        None => writer.write(record),
+    };
     let mut namer = Namer::new(options);
     let mut stacks: FxHashMap<StackKey, (StackId, bool)> = FxHashMap::default();
     for message in batches.iter().flatten() {
         match message {
-            Message::Record(record) => writer.write(record),
+            Message::Record(record) => write(record, &mut segments, &mut writer),
             Message::Stack(key, raw) => {
                 let named = namer.name(&raw, &mut writer);
                 stacks.insert(key, (writer.stack(named.frames), named.in_probe));
@@ -82,21 +101,26 @@ fn record(
             }
             Message::Event(key, mut record) => {
                 let (stack, in_probe) = stacks[&key];
-                *record.stack_mut().expect("an event") = stack;
+                record.moment_mut().expect("an event").stack = stack;
                 if let Record::Sample(sample) = &mut record
                     && (in_probe || sample.mode == Mode::Probe)
                 {
                     sample.mode = Mode::Probe;
                     probe_time.fetch_add(sample.weight, Ordering::Relaxed);
                 }
-                writer.write(record);
+                write(record, &mut segments, &mut writer);
             }
             Message::KeepStacks(kept) => stacks.retain(|key, _| kept.contains(key)),
             Message::Release(mounts) => drop(mounts),
+            Message::Rotate => {
+                segments.iter_mut().for_each(|segments| segments.rotate(&mut writer));
+                stacks.clear();
+                namer.start_over(options.embed_source);
+            }
             Message::Flush => {
                 writer.flush()?;
                 namer.trim();
-                if writer.remembered_stacks() > MAX_STACK_NODES {
+                if writer.remembered_stacks() > MAX_STACK_NODES && segments.is_none() {
                     writer.forget_stacks();
                 }
             }

@@ -1,6 +1,6 @@
 //! From raw frames to named ones.
 
-use super::{ownership, sources::Sources};
+use super::{Sink, ownership, sources::Sources};
 use crate::{
     Options,
     process::{Home, Module},
@@ -18,6 +18,7 @@ use std::{
 
 const KERNEL: &str = "[kernel]";
 const MAX_CACHED_FRAMES: usize = 1 << 18;
+const MAX_IDLE_FILES: u32 = 10;
 
 /// How the names begin of the kernel's ways into a probe: the breakpoint, the single step, the return's
 /// system call, the upkeep of uprobes, and a tracepoint's program.
@@ -40,7 +41,9 @@ struct ModuleNames {
     symbols: Symbols,
     /// By address, the versions of `memcpy` and its kin, which have no symbols in a stripped C library.
     variants: FxHashMap<u64, String>,
-    _debug_file: Option<File>,
+    /// The symbols are read through these, which outlive the module that they came from.
+    _files: Vec<File>,
+    idle_files: u32,
     has_dwarf: bool,
     is_installed: bool,
 }
@@ -65,7 +68,7 @@ pub struct Namer {
     own_home: Option<Home>,
 }
 
-fn plain(kind: FrameKind, name: &str, library: &str, writer: &mut Writer<File>) -> Frame {
+fn plain(kind: FrameKind, name: &str, library: &str, writer: &mut Writer<Sink>) -> Frame {
     let (name, library) = (writer.text(name), writer.text(library));
     Frame { kind, name, file: TextId::EMPTY, line: 0, library, inlined: false, own: false, searched: false }
 }
@@ -83,7 +86,7 @@ impl Namer {
         }
     }
 
-    pub fn name(&mut self, raw: &[RawFrame], writer: &mut Writer<File>) -> Named {
+    pub fn name(&mut self, raw: &[RawFrame], writer: &mut Writer<Sink>) -> Named {
         let mut named = Named { frames: Vec::with_capacity(raw.len()), in_probe: false };
         for frame in raw {
             let simple = match frame {
@@ -114,7 +117,7 @@ impl Namer {
         named
     }
 
-    pub fn leaf(&mut self, leaf: &Leaf, writer: &mut Writer<File>) -> FrameId {
+    pub fn leaf(&mut self, leaf: &Leaf, writer: &mut Writer<Sink>) -> FrameId {
         let name = match leaf {
             Leaf::Fixed(text) => Some((*text).into()),
             Leaf::Route(route) => Some(format!("[{}]", route.describe())),
@@ -122,7 +125,7 @@ impl Namer {
             Leaf::Stub { module, address, is_certain } => {
                 let names = self
                     .modules
-                    .entry(module.id)
+                    .entry(module.build)
                     .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref()));
                 let functions = names.symbols.find(&module.elf, *address, None);
                 let marked = functions.iter().find_map(|function| kernel_name(&function.name, false));
@@ -133,7 +136,7 @@ impl Namer {
         writer.frame(frame)
     }
 
-    fn python(&mut self, known: &KnownCode, offset: i32, writer: &mut Writer<File>) -> FrameId {
+    fn python(&mut self, known: &KnownCode, offset: i32, writer: &mut Writer<Sink>) -> FrameId {
         *self.python.entry((known.id, offset)).or_insert_with(|| {
             let KnownCode { code, home, .. } = known;
             let path = ownership::python_path(home, &code.file);
@@ -154,13 +157,14 @@ impl Namer {
         module: &Arc<Module>,
         address: u64,
         searched: bool,
-        writer: &mut Writer<File>,
+        writer: &mut Writer<Sink>,
     ) -> &[FrameId] {
-        self.native.entry((module.id, address, searched)).or_insert_with(|| {
+        self.native.entry((module.build, address, searched)).or_insert_with(|| {
             let names = self
                 .modules
-                .entry(module.id)
+                .entry(module.build)
                 .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref()));
+            names.idle_files = 0;
             let start = module.tables.function(&module.elf, address).map(|function| function.start);
             let mut functions = names.symbols.find(&module.elf, address, start);
             if functions.is_empty() {
@@ -190,7 +194,7 @@ impl Namer {
         })
     }
 
-    fn kernel(&mut self, address: u64, writer: &mut Writer<File>) -> KernelName {
+    fn kernel(&mut self, address: u64, writer: &mut Writer<Sink>) -> KernelName {
         *self.kernel.entry(address).or_insert_with(|| {
             // The address itself is left out: it would tell every reader where the kernel is loaded.
             let name = self.kernel_symbols.find(address).unwrap_or("[unknown]".into());
@@ -201,6 +205,16 @@ impl Namer {
                 is_probe_unless_called: name.starts_with("entry_SYSCALL_64") || name.starts_with("bpf_prog_"),
             }
         })
+    }
+
+    /// For a new file, whose ids are its own. Symbols that several files in a row did without are let go.
+    pub fn start_over(&mut self, embed_source: bool) {
+        (self.native, self.python, self.kernel, self.sources) =
+            (Default::default(), Default::default(), Default::default(), Sources::new(embed_source));
+        self.modules.retain(|_, names| {
+            names.idle_files += 1;
+            names.idle_files < MAX_IDLE_FILES
+        });
     }
 
     /// Lets go of files that no process maps any more, and of caches that have grown large.
@@ -231,6 +245,7 @@ impl ModuleNames {
             candidates.iter().map(|path| (&*module.home, path)).chain(own_home.into_iter().zip(in_host));
         let (debug_file, has_dwarf) =
             places.filter_map(|(home, path)| home.open(path)).find_map(check).unzip();
+        let files: Vec<_> = debug_file.into_iter().chain(module.file.try_clone()).collect();
         let mut indirect: Vec<_> = module
             .elf
             .exported("gnu_get_libc_version")
@@ -246,8 +261,9 @@ impl ModuleNames {
         Self {
             module: Arc::downgrade(module),
             variants: variants.collect(),
-            symbols: Symbols::open(debug_file.iter().chain([&module.file])),
-            _debug_file: debug_file,
+            symbols: Symbols::open(&files),
+            _files: files,
+            idle_files: 0,
             has_dwarf: has_dwarf.unwrap_or(module.elf.has_dwarf()),
             is_installed: module.python.is_some() || ownership::is_installed(&module.home, &module.path),
         }

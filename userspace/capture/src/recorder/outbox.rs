@@ -113,6 +113,14 @@ impl Outbox {
         self.push(Message::Release(mounts));
     }
 
+    /// Every stack and thread must be made known again afterwards.
+    pub fn rotate(&mut self) {
+        self.known_stacks.clear();
+        self.noticed.clear();
+        self.batch.push(Message::Rotate);
+        self.send();
+    }
+
     /// Has the recorder write out all that it has been given.
     pub fn flush(&mut self) {
         self.batch.push(Message::Flush);

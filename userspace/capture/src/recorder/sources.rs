@@ -1,10 +1,11 @@
 //! Reading the target's source files, with its own user's rights.
 
+use super::Sink;
 use crate::process::Home;
 use gpuprof_python::{Code, QualifiedNames};
 use gpuprof_recording::{Notice, Source, TextId, Writer};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{fs::File, path::Path, time::SystemTime};
+use std::{path::Path, time::SystemTime};
 
 const MAX_FILE: u64 = 2 << 20;
 const MAX_EMBEDDED: usize = 64 << 20;
@@ -31,7 +32,7 @@ impl Sources {
     }
 
     /// `loaded` is when the running code was made from this file, at the latest.
-    pub fn embed(&mut self, home: &Home, path: &str, loaded: Option<SystemTime>, writer: &mut Writer<File>) {
+    pub fn embed(&mut self, home: &Home, path: &str, loaded: Option<SystemTime>, writer: &mut Writer<Sink>) {
         let file = writer.text(path);
         if self.allowance > 0
             && self.embedded.insert(file)

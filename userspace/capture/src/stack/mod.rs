@@ -133,7 +133,7 @@ impl Resolver {
                     let frame = self.native[index];
                     match process.space.find(frame.address) {
                         Some(Backing::File(file)) => {
-                            let place = u64::from(file.module.id) << 32 | u64::from(frame.searched) << 8;
+                            let place = u64::from(file.module.build) << 32 | u64::from(frame.searched) << 8;
                             [place, frame.address.wrapping_sub(file.bias)]
                         }
                         Some(Backing::Unreadable { path, .. }) => {

@@ -63,6 +63,10 @@ impl Teacher {
         (recall.hash != 0).then_some(StackKey(recall.stack))
     }
 
+    pub fn forget_all(&mut self) {
+        self.known.keys().collect::<Vec<_>>().into_iter().for_each(|hash| _ = self.known.remove(hash));
+    }
+
     /// The probes will send the stack again.
     pub fn forget(&mut self, recall: &Recall) {
         self.known.remove(recall.hash);

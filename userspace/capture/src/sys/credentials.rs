@@ -10,6 +10,16 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// As [`Self::access`], but not at all without the privilege to become the user: gpuprof's own
+    /// capabilities could then read what the user cannot.
+    pub fn try_access<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        // SAFETY: it takes and returns an integer, and with an invalid id it only reports the current one.
+        self.access(|| {
+            (rustix::process::geteuid().is_root() && unsafe { libc::setfsuid(u32::MAX) } as u32 == self.uid)
+                .then(work)
+        })
+    }
+
     /// Runs `work` with this thread's access to files, and no other thread's, limited to the user's.
     pub fn access<T>(&self, work: impl FnOnce() -> T) -> T {
         let own_groups = rustix::process::getgroups().unwrap_or_default();

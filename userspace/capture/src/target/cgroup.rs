@@ -41,7 +41,7 @@ pub fn members(cgroup: &Path) -> Vec<u32> {
 }
 
 /// `path` is a directory, or a path as `/proc/PID/cgroup` gives it.
-pub fn find(path: &Path) -> Result<PathBuf, Error> {
+pub fn find(path: &Path, may_be_empty: bool) -> Result<PathBuf, Error> {
     let inside = hierarchies().into_iter().map(|root| root.join(path.strip_prefix("/").unwrap_or(path)));
     let found: Vec<_> = [path.to_owned()]
         .into_iter()
@@ -49,7 +49,12 @@ pub fn find(path: &Path) -> Result<PathBuf, Error> {
         .filter(|path| path.join("cgroup.procs").is_file())
         .collect();
     let missing = if found.is_empty() { Error::NoSuchCgroup } else { Error::EmptyCgroup };
-    found.into_iter().find(|cgroup| !members(cgroup).is_empty()).ok_or_else(|| missing(path.into()))
+    found
+        .iter()
+        .find(|cgroup| !members(cgroup).is_empty())
+        .or(found.first().filter(|_| may_be_empty))
+        .cloned()
+        .ok_or_else(|| missing(path.into()))
 }
 
 /// Each memory limit above a process, with how much of it is in use and cannot be reclaimed.
@@ -75,7 +80,7 @@ pub fn memory_limits(process: &procfs::process::Process) -> Vec<(u64, u64)> {
     directories.flat_map(|cgroup| cgroup.ancestors().filter_map(limit).collect::<Vec<_>>()).collect()
 }
 
-fn container_id(cgroup: &Path) -> Option<&str> {
+pub fn container_id(cgroup: &Path) -> Option<&str> {
     let name = cgroup.file_name()?.to_str()?;
     let name = name.strip_suffix(".scope").unwrap_or(name);
     // containerd's systemd driver can also write `slice:prefix:id`.

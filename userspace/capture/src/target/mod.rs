@@ -21,6 +21,8 @@ pub enum Selection {
     Cgroup(PathBuf),
     /// A name, an id, or the start of an id.
     Container(String),
+    /// Whatever runs in this cgroup, or on the whole machine, for as long as the capture lasts.
+    All(Option<PathBuf>),
 }
 
 pub struct Target {
@@ -29,36 +31,67 @@ pub struct Target {
 }
 
 pub(crate) enum Kind {
-    /// With the cgroup whose later members count too.
-    Running {
-        pids: Vec<u32>,
-        cgroup: Option<PathBuf>,
-    },
+    Running { pids: Vec<u32>, newcomers: Option<Newcomers> },
     Command(Launch),
+}
+
+/// Where processes can turn up without being forked by one that is profiled, as with `docker exec`.
+pub(crate) struct Newcomers {
+    /// `None` for the whole machine.
+    cgroup: Option<PathBuf>,
+    /// Whether the capture goes on when there are none.
+    pub are_awaited: bool,
+}
+
+impl Newcomers {
+    pub fn list(&self) -> Vec<u32> {
+        let names = || {
+            std::fs::read_dir("/proc")
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        };
+        self.cgroup
+            .as_deref()
+            .map_or_else(|| names().filter(|&pid| pid != std::process::id()).collect(), cgroup::members)
+    }
 }
 
 impl Target {
     pub fn running(selection: &Selection) -> Result<Self, Error> {
-        let cgroup = match selection {
-            Selection::Cgroup(path) => Some(cgroup::find(path)?),
-            Selection::Container(name) => Some(cgroup::of_container(name)?),
+        let within = |cgroup, are_awaited| Some(Newcomers { cgroup, are_awaited });
+        let newcomers = match selection {
+            Selection::Cgroup(path) => within(Some(cgroup::find(path, false)?), false),
+            Selection::Container(name) => within(Some(cgroup::of_container(name)?), false),
+            Selection::All(path) => {
+                within(path.as_deref().map(|path| cgroup::find(path, true)).transpose()?, true)
+            }
             Selection::Pids(_) | Selection::Name(_) => None,
         };
         let pids = match selection {
             Selection::Pids(ids) => ids.iter().map(|&id| process_of(id)).collect::<Result<_, _>>()?,
             Selection::Name(name) => named(name)?,
-            Selection::Cgroup(_) | Selection::Container(_) => {
-                cgroup.iter().flat_map(|path| cgroup::members(path)).collect()
-            }
+            _ => newcomers.iter().flat_map(Newcomers::list).collect(),
         };
         let name =
             pids.first().and_then(|&pid| Process::new(pid as i32).ok()?.stat().ok()).map(|stat| stat.comm);
-        Ok(Self { name: name.unwrap_or_default(), kind: Kind::Running { pids, cgroup } })
+        let name = if matches!(selection, Selection::All(_)) {
+            "everything".into()
+        } else {
+            name.unwrap_or_default()
+        };
+        Ok(Self { name, kind: Kind::Running { pids, newcomers } })
     }
 
     pub fn command(words: &[OsString], caller: &Caller) -> Result<Self, Error> {
         let launch = Launch::new(words, caller)?;
         Ok(Self { name: launch.name(), kind: Kind::Command(launch) })
+    }
+
+    /// Whether it is whatever may run, rather than one job.
+    pub fn is_everything(&self) -> bool {
+        matches!(&self.kind, Kind::Running { newcomers: Some(newcomers), .. } if newcomers.are_awaited)
     }
 
     pub fn name(&self) -> &str {

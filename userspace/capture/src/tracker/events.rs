@@ -15,7 +15,7 @@ use gpuprof_abi::{
     event::{Event, Kind},
     wait::Wait,
 };
-use gpuprof_recording::{Moment, Record, StackId, ThreadId, marker};
+use gpuprof_recording::{Allocation, Moment, Record, StackId, ThreadId, marker};
 
 impl Tracker {
     /// Makes the stack known to the recorder. `None` if the process is not known.
@@ -59,7 +59,11 @@ impl Tracker {
             Kind::Sample => cpu::sample(event, at, self.sample_period, process, parts.as_deref()).into(),
             Kind::Signal => return self.crashes.on_signal(event, at, key, &mut self.outbox),
             Kind::Allocation => self.allocations.allocation(event, at).into(),
-            Kind::Touch => self.regions.touch(event, at, &mut self.outbox).into(),
+            Kind::Touch => {
+                let touch = self.regions.touch(event, at, &mut self.outbox);
+                Allocation { weight: self.roster.options.duty.weigh(touch.weight), ..touch }.into()
+            }
+            Kind::Map if !process.is_selected => return,
             // Without a stack, it may well have been an allocator's.
             Kind::Map if !has_stack => return self.strays.allocations += 1,
             Kind::Map if self.resolver.is_called_by_allocator(process) => return,

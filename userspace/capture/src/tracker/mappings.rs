@@ -52,7 +52,8 @@ impl Roster {
         if let Some(python) = &process.python {
             self.interpreters.set(image, python.interpreter);
         }
-        let modules = process.space.files().map(|file| file.module.clone()).collect();
+        let modules =
+            process.space.files().filter(|_| process.is_selected).map(|file| file.module.clone()).collect();
         self.uprobes.probe(process.pid, Some(process.id), modules);
     }
 
@@ -79,10 +80,13 @@ impl Roster {
         }
         let maps_program = new.iter().any(|module| module.elf.is_program())
             || new.is_empty() && process.space.files().next().is_none();
-        if maps_program && let Some(limit) = super::limits::of(process, &self.options) {
+        if maps_program
+            && !self.options.is_frugal
+            && let Some(limit) = super::limits::of(process, &self.options)
+        {
             outbox.notice(limit);
         }
-        if !new.is_empty() {
+        if !new.is_empty() && process.is_selected {
             // A Go program stays one, whichever library comes next.
             new.extend(
                 process

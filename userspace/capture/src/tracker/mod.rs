@@ -89,7 +89,8 @@ impl Tracker {
             allocations: Allocations::open(probes)?,
             waits,
             regions: Regions::default(),
-            gauges: (options.has(Lens::Rss) || options.has(Lens::Heap)).then(Gauges::default),
+            gauges: (options.has(Lens::Rss) || options.has(Lens::Heap))
+                .then(|| Gauges::new(options.is_frugal)),
             last_surprise: 0,
             last_look: 0,
             calls: Calls::open(probes)?,
@@ -98,7 +99,7 @@ impl Tracker {
             nvml: None,
             crashes: Crashes::default(),
             names_kernel_frames: options.thorough_names,
-            sample_period: cpu::period(options.frequency),
+            sample_period: options.duty.weigh(cpu::period(options.frequency)),
             strays: Losses::default(),
             status: Status::default(),
         })
@@ -204,10 +205,22 @@ impl Tracker {
         self.write_out(now(), false)
     }
 
+    pub fn rest(&mut self, rests: bool) {
+        self.counters.rest(rests);
+    }
+
+    /// Has the recorder start its next file. Call it just after a checkpoint.
+    pub fn rotate(&mut self) {
+        self.crashes = Crashes::default();
+        self.teacher.forget_all();
+        self.roster.processes.values_mut().for_each(|process| process.threads.clear());
+        self.outbox.rotate();
+    }
+
     fn write_out(&mut self, time: u64, is_last: bool) -> Status {
         self.assembler.drop_orphans();
         self.roster.tidy(&mut self.outbox);
-        for process in self.roster.all() {
+        for process in self.roster.all().filter(|process| process.is_selected) {
             self.allocations.record_totals(process, self.regions.mapped(process.image), &mut self.outbox);
             self.calls.record(process.image, time, &mut self.outbox);
             self.gpu.checkpoint(process.image, &mut self.outbox);
@@ -231,7 +244,13 @@ impl Tracker {
         let time = self.outbox.time(time);
         self.outbox.record(Progress { time, losses });
         self.outbox.flush();
-        let lost = losses.samples + losses.allocations + losses.frees + losses.waits + losses.gpu_calls;
+        let lost = losses.samples
+            + losses.allocations
+            + losses.frees
+            + losses.waits
+            + losses.gpu_calls
+            + losses.pages
+            + losses.unmaps;
         Status { elapsed: time, processes: self.roster.all().count(), lost, ..self.status }
     }
 

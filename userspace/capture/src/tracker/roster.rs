@@ -3,7 +3,7 @@
 use crate::{
     Error, Options, now,
     probes::{Probes, Table},
-    process::{Home, MappingFeed, Modules, Process, identify, live_thread},
+    process::{Home, MappingFeed, Modules, Process, identify, labels, live_thread},
     recorder::Outbox,
     target,
     uprobes::{Report, Uprobes},
@@ -89,8 +89,8 @@ impl Roster {
             interpreters: Table::open(probes, "INTERPRETERS")?,
             own_home: Arc::new(Home::own()),
             tracked: Table::open(probes, "PROCESSES")?,
+            has_cuda: options.probed.is_some() && options.has(Lens::Gpu),
             options,
-            has_cuda: false,
             process_count: 0,
             thread_count: 0,
             adoptions: 0,
@@ -132,8 +132,11 @@ impl Roster {
 
     /// Starts profiling running processes and, if asked, their descendants.
     pub fn adopt_all(&mut self, pids: &[u32], outbox: &mut Outbox) {
-        let mut adopted: Vec<_> =
-            pids.iter().copied().filter(|&pid| self.adopt(pid, Origin::Found, outbox)).collect();
+        let mut adopted: Vec<_> = pids
+            .iter()
+            .copied()
+            .filter(|&pid| !self.images.contains_key(&pid) && self.adopt(pid, Origin::Found, outbox))
+            .collect();
         // The probes see every fork of an adopted process. One that came sooner is in the next listing.
         while self.options.follow_children && !adopted.is_empty() {
             let children = target::children_by_parent();
@@ -196,11 +199,37 @@ impl Roster {
         outbox.record(recording::Process { time: outbox.time(time), pid, origin });
         outbox.record(identity.clone());
         self.images.insert(pid, image);
+        let mut labels = labels(pid);
+        labels.extend(self.options.labels.clone());
+        if !labels.is_empty() {
+            outbox.record(recording::Labels { process: id, labels: labels.clone() });
+        }
+        let script = identity
+            .command
+            .iter()
+            .skip(1)
+            .find(|word| !word.starts_with('-'))
+            .filter(|_| identity.name.starts_with("python"));
+        let names = [
+            Some(&*identity.name),
+            script.and_then(|path| path.rsplit('/').next()),
+            labels.get("service").map(String::as_str),
+        ];
+        let is_selected = self
+            .options
+            .probed
+            .as_ref()
+            .is_none_or(|wanted| wanted.iter().any(|name| names.contains(&Some(name))));
+        if !is_selected && matches!(origin, Origin::Exec(_)) {
+            // Probes outlast an exec.
+            self.uprobes.remove(pid);
+        }
         let process = Process {
             id,
             pid,
             image,
             was_found: image >= FIRST_ADOPTED_IMAGE,
+            is_selected,
             identity,
             home,
             mounts: crate::process::Mounts::of(

@@ -47,17 +47,17 @@ pub struct Linker {
 
 impl Linker {
     pub fn load(probes: &mut Probes, kernel: &Kernel, options: &Options) -> Result<Self, Error> {
-        let (allocates, has_gpu) = (options.has(Lens::Heap), options.has(Lens::Gpu));
+        let (allocates, has_gpu) = (options.probes(Lens::Heap), options.probes(Lens::Gpu));
         let skips_returns =
-            options.has(Lens::Heap) && options.sample_bytes > 0 && kernel.has_uprobe_sessions();
+            options.probes(Lens::Heap) && options.sample_bytes > 0 && kernel.has_uprobe_sessions();
         let wanted = [
             (Program::ALLOCATOR_ENTRY, allocates),
             (Program::ALLOCATOR_RETURN, allocates),
             (Program::MALLOC_SESSION, skips_returns),
-            (Program::CUDA_ENTRY, has_gpu || options.has(Lens::Tensor)),
+            (Program::CUDA_ENTRY, has_gpu || options.probes(Lens::Tensor)),
             (Program::CUDA_RETURN, has_gpu && !kernel.has_uprobe_sessions()),
             (Program::CUDA_SESSION, has_gpu && kernel.has_uprobe_sessions()),
-            (Program::EVAL_ENTRY, options.has(Lens::Calls)),
+            (Program::EVAL_ENTRY, options.probes(Lens::Calls)),
         ];
         let programs: Vec<_> =
             wanted.into_iter().filter_map(|(program, is_needed)| is_needed.then_some(program)).collect();

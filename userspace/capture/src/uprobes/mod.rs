@@ -62,7 +62,10 @@ pub struct Uprobes {
 
 /// The lenses that need uprobes.
 pub fn lenses(options: &Options) -> Vec<Lens> {
-    [Lens::Heap, Lens::Gpu, Lens::Tensor, Lens::Calls].into_iter().filter(|&lens| options.has(lens)).collect()
+    [Lens::Heap, Lens::Gpu, Lens::Tensor, Lens::Calls]
+        .into_iter()
+        .filter(|&lens| options.probes(lens))
+        .collect()
 }
 
 impl Uprobes {

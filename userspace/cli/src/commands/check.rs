@@ -57,7 +57,7 @@ impl Check {
             all.push(budget);
         }
         let compares = all.iter().any(|budget| matches!(budget, Budget::Regression(..)));
-        let baseline = self.baseline.or(named).map(|path| Input::from(path.into_os_string()));
+        let baseline = self.baseline.or(named).map(|path| Input::new(&[path], None)).transpose()?;
         let mistakes = [
             (
                 all.is_empty(),
@@ -76,10 +76,10 @@ impl Check {
         let earlier = baseline.as_ref().map(|input| choosing.profile(input)).transpose()?;
         let (view, earlier) = (
             self.reading.view(&profile),
-            earlier.as_ref().map(|it| View::new(it, choosing.options(&self.reading.recording))),
+            earlier.as_ref().map(|it| View::new(it, choosing.options(self.reading.input()))),
         );
         let outcomes: Vec<_> = all.into_iter().map(|budget| view.check(budget, earlier.as_ref())).collect();
-        let inputs: Vec<_> = baseline.iter().chain([&self.reading.recording]).collect();
+        let inputs: Vec<_> = baseline.iter().chain([self.reading.input()]).collect();
         self.markdown.iter().try_for_each(|path| {
             write(Some(path), &inputs, |output| check::markdown(&view, &outcomes, output))
         })?;

@@ -1,4 +1,4 @@
-use crate::{console, reading::FrameChoice, selecting::Selecting};
+use crate::{choosing::FrameChoice, console, selecting::Selecting};
 use anyhow::{Context, Result, ensure};
 use gpuprof_analysis::{Profile, Scope, View, ViewOptions};
 use gpuprof_capture::{Capture, Options, OutputFile};

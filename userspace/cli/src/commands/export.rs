@@ -1,4 +1,5 @@
 use crate::reading::{Reading, refuse_terminal};
+use crate::storing::{Storing, in_place_of_recordings};
 use anyhow::Result;
 use gpuprof_report::{
     export::{firefox, perfetto, pprof, speedscope},
@@ -7,6 +8,7 @@ use gpuprof_report::{
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(mut_arg("recordings", in_place_of_recordings))]
 pub struct Export {
     #[arg(short, long, value_enum, default_value = "folded")]
     format: Format,
@@ -15,6 +17,8 @@ pub struct Export {
     output: Option<PathBuf>,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    storing: Storing,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -36,10 +40,10 @@ impl Export {
         if self.format != Format::Folded {
             refuse_terminal(self.output.as_deref(), "FILE")?;
         }
-        let profile = self.reading.profile()?;
+        let profile = self.storing.profile(&self.reading)?;
         let view = self.reading.view(&profile);
         let metric = self.reading.metric_with_warnings(&view)?;
-        let input = self.reading.recording.open()?;
+        let input = self.reading.input().open()?;
         self.reading.write(self.output.as_deref(), |output| match self.format {
             Format::Folded => folded::write(&view, metric, output),
             Format::Pprof => pprof::write(&view, metric, output),

@@ -1,3 +1,4 @@
+use crate::storing::{Storing, in_place_of_recordings};
 use crate::{
     reading::{Reading, refuse_terminal},
     values::usage_error,
@@ -7,6 +8,7 @@ use gpuprof_report::flamegraph::{self, Style};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
+#[command(mut_arg("recordings", in_place_of_recordings))]
 pub struct Flamegraph {
     /// Where to write the SVG [default: stdout]
     #[arg(short, long, value_name = "FILE.svg")]
@@ -22,6 +24,8 @@ pub struct Flamegraph {
     title: Option<String>,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    storing: Storing,
 }
 
 impl Flamegraph {
@@ -37,7 +41,7 @@ impl Flamegraph {
                 "a flame graph is an SVG: name it FILE.svg, and convert it with rsvg-convert",
             ));
         }
-        let profile = self.reading.profile()?;
+        let profile = self.storing.profile(&self.reading)?;
         let view = self.reading.view(&profile);
         let metric = self.reading.metric_with_warnings(&view)?;
         let style = Style { reverse: self.reverse, inverted: self.inverted, title: self.title };

@@ -16,7 +16,7 @@ impl Html {
         refuse_terminal(self.output.as_deref(), "FILE.html")?;
         let profile = self.reading.profile()?;
         let view = self.reading.view(&profile);
-        let (metric, input) = (self.reading.metric_with_warnings(&view)?, self.reading.recording.open()?);
+        let (metric, input) = (self.reading.metric_with_warnings(&view)?, self.reading.input().open()?);
         self.reading
             .write(self.output.as_deref(), |output| gpuprof_report::html::write(&view, input, metric, output))
     }

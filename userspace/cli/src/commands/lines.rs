@@ -49,8 +49,8 @@ impl Lines {
             _ => view.best_pool(),
         };
         let found = view
-            .lines(self.reading.recording.open()?, pool)
-            .map_err(|error| self.reading.recording.failure(error))?;
+            .lines(self.reading.input().open()?, pool)
+            .map_err(|error| self.reading.input().failure(error))?;
         let style = Style {
             memory: self.memory,
             everything: self.all,

@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod agent;
 mod attach;
 mod check;
 mod cuda;
@@ -32,6 +33,8 @@ pub enum Command {
     Top(top::Top),
     /// Show every thread's state and stack, now, without stopping it (needs root)
     Dump(dump::Dump),
+    /// Profile the whole machine all the time, into a spool and on to a fleet's stores (needs root)
+    Agent(Box<agent::Agent>),
     /// Say what works on this machine and for a process, and how to fix what does not
     Doctor(doctor::Doctor),
     /// Show findings, where time and memory went, and how complete the capture was
@@ -40,7 +43,7 @@ pub enum Command {
     Lines(lines::Lines),
     /// Say what grows, since when, and whether it is a leak, fragmentation or a cache
     Leaks(leaks::Leaks),
-    /// Show total and own cost by function, line, file, library, package, thread or process
+    /// Show total and own cost by function, line, file, library, package, thread, process or label
     Summary(summary::Summary),
     /// Show allocation totals, sizes, allocators, top sites and short-lived blocks
     Stats(stats::Stats),
@@ -73,6 +76,7 @@ impl Command {
             Self::Check(command) => return command.run(),
             Self::Dump(command) => command.run(),
             Self::Attach(command) => command.run(),
+            Self::Agent(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Leaks(command) => command.run(),
             Self::Summary(command) => command.run(),

@@ -1,12 +1,12 @@
 use crate::reading::{Reading, Tabling};
+use crate::storing::{Storing, in_place_of_recordings};
 use anyhow::Result;
 use clap::ValueEnum;
 use gpuprof_analysis::Grouping;
 
 #[derive(clap::Args)]
+#[command(mut_arg("recordings", in_place_of_recordings))]
 pub struct Summary {
-    #[arg(long, value_enum, default_value = "function")]
-    by: By,
     /// Own is what a row spent or allocated itself; total includes what it called
     #[arg(long, value_enum, default_value = "own")]
     sort: Sort,
@@ -14,38 +14,8 @@ pub struct Summary {
     tabling: Tabling,
     #[command(flatten)]
     reading: Reading,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum By {
-    Function,
-    Line,
-    File,
-    Library,
-    Package,
-    Thread,
-    Process,
-    /// Your own lines, each with the libraries that it calls
-    OwnLine,
-    /// Your own functions, likewise
-    OwnFunction,
-}
-
-impl By {
-    /// With its name.
-    pub fn grouping(self) -> (Grouping, &'static str) {
-        match self {
-            Self::Function => (Grouping::Function, "function"),
-            Self::Line => (Grouping::Line, "line"),
-            Self::File => (Grouping::File, "file"),
-            Self::Library => (Grouping::Library, "library"),
-            Self::Package => (Grouping::Package, "package"),
-            Self::Thread => (Grouping::Thread, "thread"),
-            Self::Process => (Grouping::Process, "process"),
-            Self::OwnLine => (Grouping::OwnLine, "own line"),
-            Self::OwnFunction => (Grouping::OwnFunction, "own function"),
-        }
-    }
+    #[command(flatten)]
+    storing: Storing,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -56,8 +26,8 @@ enum Sort {
 
 impl Summary {
     pub fn run(self) -> Result<()> {
-        let (grouping, name) = self.by.grouping();
-        let profile = self.reading.profile()?;
+        let (grouping, name) = self.reading.choosing.grouping().unwrap_or((Grouping::Function, "function"));
+        let profile = self.storing.profile(&self.reading)?;
         let view = self.reading.view(&profile);
         let metric = self.reading.choosing.checked_metric(&profile)?;
         let summary =

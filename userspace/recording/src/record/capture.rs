@@ -104,6 +104,26 @@ pub struct Losses {
     pub gpu_calls: u64,
 }
 
+impl Losses {
+    /// Field by field.
+    pub fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
+        macro_rules! each { ($($field:ident),*) => { Self { $($field: by(self.$field, other.$field)),* } }; }
+        each!(
+            samples,
+            allocations,
+            frees,
+            untracked_blocks,
+            uncounted_calls,
+            process_events,
+            waits,
+            calls,
+            pages,
+            unmaps,
+            gpu_calls
+        )
+    }
+}
+
 /// Something that limits what the recording shows, in words for the user.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
@@ -124,4 +144,19 @@ pub struct Coverage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct End {
     pub time: Micros,
+}
+
+/// The second record of each file in an agent's spool. Files of one session share its clock and its block numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    pub session: u64,
+    pub from: Micros,
+}
+
+/// The second record of a recording that was put together from others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Merged {
+    pub from_spools: bool,
+    /// Whether it has sums in place of events, so that neither times nor counts are known.
+    pub summed: bool,
 }

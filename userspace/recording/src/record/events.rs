@@ -158,6 +158,14 @@ pub struct Free {
     pub block: BlockId,
 }
 
+/// Goes with the free of a block from an earlier file of a spool, so that each file alone tells how memory changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Released {
+    pub at: Moment,
+    pub pool: Pool,
+    pub bytes: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailedAllocation {
     pub at: Moment,

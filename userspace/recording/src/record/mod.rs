@@ -14,7 +14,7 @@ pub use gauges::*;
 pub use gpu::*;
 pub use process::*;
 
-use crate::StackId;
+use crate::{Micros, ProcessId};
 
 macro_rules! records {
     ($($number:literal $kind:ident,)*) => {
@@ -54,6 +54,8 @@ records! {
     3 Notice,
     4 Coverage,
     5 End,
+    6 Segment,
+    7 Merged,
     10 Text,
     11 Frame,
     12 Stack,
@@ -64,6 +66,7 @@ records! {
     23 Thread,
     24 ProcessEnd,
     25 Crash,
+    26 Labels,
     30 Sample,
     31 Allocator,
     32 Allocation,
@@ -72,6 +75,7 @@ records! {
     35 Totals,
     36 Wait,
     37 Calls,
+    38 Released,
     40 Usage,
     41 Limit,
     42 Baseline,
@@ -99,10 +103,9 @@ macro_rules! events {
                 }
             }
 
-            /// The stack of an event that has one.
-            pub fn stack_mut(&mut self) -> Option<&mut StackId> {
+            pub fn moment_mut(&mut self) -> Option<&mut Moment> {
                 match self {
-                    $(Self::$kind(event) => Some(&mut event.at.stack),)*
+                    $(Self::$kind(event) => Some(&mut event.at),)*
                     _ => None,
                 }
             }
@@ -116,6 +119,7 @@ events!(
     Calls,
     Allocation,
     FailedAllocation,
+    Released,
     Crash,
     Launch,
     Transfer,
@@ -123,3 +127,44 @@ events!(
     GpuError,
     TensorShortage
 );
+
+impl Record {
+    /// The process that a record without a stack is about.
+    pub fn process_mut(&mut self) -> Option<&mut ProcessId> {
+        match self {
+            Self::Coverage(Coverage { process, .. })
+            | Self::Identity(Identity { process, .. })
+            | Self::Labels(Labels { process, .. })
+            | Self::Mapping(Mapping { process, .. })
+            | Self::Thread(Thread { process, .. })
+            | Self::ProcessEnd(ProcessEnd { process, .. })
+            | Self::Totals(Totals { process, .. })
+            | Self::Usage(Usage { process, .. })
+            | Self::Limit(Limit { process, .. })
+            | Self::Baseline(Baseline { process, .. })
+            | Self::Completion(Completion { process, .. })
+            | Self::TensorCache(TensorCache { process, .. })
+            | Self::DeviceUse(DeviceUse { process, .. }) => Some(process),
+            _ => None,
+        }
+    }
+
+    pub fn time_mut(&mut self) -> Option<&mut Micros> {
+        match self {
+            Self::Progress(Progress { time, .. })
+            | Self::Notice(Notice { time, .. })
+            | Self::Coverage(Coverage { time, .. })
+            | Self::End(End { time })
+            | Self::Process(Process { time, .. })
+            | Self::ProcessEnd(ProcessEnd { time, .. })
+            | Self::Free(Free { time, .. })
+            | Self::Usage(Usage { time, .. })
+            | Self::Limit(Limit { time, .. })
+            | Self::Completion(Completion { until: time, .. })
+            | Self::TensorCache(TensorCache { time, .. })
+            | Self::DeviceReading(DeviceReading { time, .. })
+            | Self::DeviceUse(DeviceUse { time, .. }) => Some(time),
+            other => other.moment_mut().map(|at| &mut at.time),
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 use crate::{Micros, Moment, ProcessId};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
@@ -79,4 +80,11 @@ pub struct Crash {
     pub signal: u8,
     /// The address at fault; absent if the signal was sent, as by `abort` or `kill`.
     pub address: Option<u64>,
+}
+
+/// Where a process belongs, such as its service and its container. A later one replaces an earlier one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Labels {
+    pub process: ProcessId,
+    pub labels: BTreeMap<String, String>,
 }

@@ -2,7 +2,7 @@
 
 use crate::{text::printable, tree::Tree};
 use flate2::{Compression, write::GzEncoder};
-use gpuprof_analysis::{Entry, Metric, Unit, View};
+use gpuprof_analysis::{Cost, Entry, Metric, Unit, View};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
@@ -23,6 +23,10 @@ struct Profile {
     time_nanos: u64,
     #[prost(uint64, tag = "10")]
     duration_nanos: u64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
+    #[prost(uint64, tag = "12")]
+    period: u64,
     #[prost(uint64, repeated, tag = "13")]
     comments: Vec<u64>,
 }
@@ -80,7 +84,44 @@ struct Function {
     file: u64,
 }
 
+/// What a profile's values are.
+#[derive(Clone, Copy)]
+pub struct Kind<'a> {
+    pub name: &'a str,
+    pub unit: &'a str,
+    /// What each cost is multiplied by.
+    pub scale: u64,
+    /// The name of what was sampled, in the same unit.
+    pub period: &'a str,
+    /// Whether samples say which process and thread they are of.
+    pub has_labels: bool,
+}
+
 pub fn write(view: &View, metric: Metric, output: &mut dyn Write) -> io::Result<()> {
+    let unit = match metric.unit() {
+        Unit::Microseconds => "microseconds",
+        Unit::Bytes => "bytes",
+        Unit::Count => "count",
+    };
+    let name = &metric.to_string();
+    pack(
+        &encode(
+            view,
+            &view.costs(metric),
+            Kind { name, unit, scale: 1, period: name, has_labels: true },
+            &view.warnings([metric]),
+        ),
+        output,
+    )
+}
+
+pub fn pack(profile: &[u8], output: impl Write) -> io::Result<()> {
+    let mut packed = GzEncoder::new(output, Compression::default());
+    packed.write_all(profile)?;
+    packed.finish().map(drop)
+}
+
+pub fn encode(view: &View, costs: &[Cost], kind: Kind, comments: &[String]) -> Vec<u8> {
     let (tables, mut strings, mut numbers) = (&view.profile.tables, Vec::new(), FxHashMap::default());
     let mut text = |text: &str| {
         *numbers.entry(printable(text)).or_insert_with_key(|text: &String| {
@@ -95,17 +136,18 @@ pub fn write(view: &View, metric: Metric, output: &mut dyn Write) -> io::Result<
         _ => view.label(entry),
     });
     let mut profile = Profile::default();
-    for cost in view.costs(metric) {
-        let (thread, node) = (&tables[cost.thread], tree.node(&cost));
+    for cost in costs {
+        let (thread, node) = (&tables[cost.thread], tree.node(cost));
         let labels = [
             ("process", view.process_label(thread.process)),
             ("thread", format!("{} [{}]", thread.name, thread.tid)),
         ];
         profile.samples.push(Sample {
             locations: tree.stack(node).into_iter().rev().map(|label| u64::from(label) + 1).collect(),
-            values: vec![cost.value.min(i64::MAX as u64)],
+            values: vec![cost.value.saturating_mul(kind.scale).min(i64::MAX as u64)],
             labels: labels
                 .into_iter()
+                .filter(|_| kind.has_labels)
                 .map(|(key, value)| Label { key: text(key), text: text(&value) })
                 .collect(),
         });
@@ -129,17 +171,12 @@ pub fn write(view: &View, metric: Metric, output: &mut dyn Write) -> io::Result<
         });
         profile.locations.push(Location { id, lines: vec![Line { function, line }] });
     }
-    let unit = match metric.unit() {
-        Unit::Microseconds => "microseconds",
-        Unit::Bytes => "bytes",
-        Unit::Count => "count",
-    };
-    profile.sample_types.push(ValueType { name: text(&metric.to_string()), unit: text(unit) });
-    profile.comments = view.warnings([metric]).iter().map(|warning| text(warning)).collect();
+    profile.sample_types.push(ValueType { name: text(kind.name), unit: text(kind.unit) });
+    (profile.period_type, profile.period) =
+        (Some(ValueType { name: text(kind.period), unit: text(kind.unit) }), 1);
+    profile.comments = comments.iter().map(|comment| text(comment)).collect();
     profile.time_nanos =
         view.profile.start.unix_time.saturating_add(view.profile.scope.from).saturating_mul(1000);
     profile.duration_nanos = view.duration().saturating_mul(1000);
-    let mut packed = GzEncoder::new(output, Compression::default());
-    packed.write_all(&Profile { strings, ..profile }.encode_to_vec())?;
-    packed.finish().map(drop)
+    Profile { strings, ..profile }.encode_to_vec()
 }

@@ -72,7 +72,10 @@ fn ending(process: &ProcessRow) -> Option<String> {
 }
 
 fn processes(view: &View, overview: &Overview, rows: usize, out: &mut Terminal) {
-    let title = view.main_process().map_or("No process".into(), |process| view.process_label(process));
+    let main = view.main_process().map(|process| view.process_label(process));
+    let title = main
+        .map(|label| if view.options.by.is_some() { "Processes".into() } else { label })
+        .unwrap_or("No process".into());
     let mut facts = vec![format!("{} on {}", time(overview.duration_us), overview.host)];
     if let [only] = &overview.processes[..] {
         facts.extend(only.python.iter().map(|version| format!("Python {version}")));

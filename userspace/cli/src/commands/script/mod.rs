@@ -1,7 +1,7 @@
 use crate::{
+    choosing::Choosing,
     console,
     input::{Input, with_progress},
-    reading::Choosing,
     values::usage_error,
 };
 use anyhow::{Result, anyhow, ensure};
@@ -21,9 +21,9 @@ use std::{
 
 #[derive(clap::Args)]
 pub struct Script {
-    /// A recording; - for stdin, as in `attach -o - | gpuprof script -`
-    #[arg(required_unless_present = "gen_script")]
-    recording: Option<Input>,
+    /// Recordings, or directories of them; - for stdin, as in `attach -o - | gpuprof script -`
+    #[arg(value_name = "RECORDING", required_unless_present = "gen_script")]
+    recordings: Vec<PathBuf>,
     /// Only these kinds of event
     #[arg(short, long, value_delimiter = ',', value_parser = PossibleValuesParser::new(KINDS), value_name = "KIND")]
     event: Vec<String>,
@@ -51,16 +51,16 @@ pub struct Script {
 
 impl Script {
     pub fn run(self) -> Result<ExitCode> {
-        let Some(input) = self.recording.as_ref().filter(|_| self.gen_script.is_none()) else {
-            return generate(self.gen_script.as_deref().expect("clap requires one or the other"))
-                .map(|()| ExitCode::SUCCESS);
-        };
-        let events = match input.is_file() {
-            true if self.script.is_some() || !io::stdout().is_terminal() => {
-                Box::new(with_progress(input.stream()?, input.path.metadata()?.len(), Instant::now()))
+        if let Some(path) = &self.gen_script {
+            return generate(path).map(|()| ExitCode::SUCCESS);
+        }
+        let input = &self.choosing.input(&self.recordings)?;
+        let events = match input.size() {
+            Some(size) if self.script.is_some() || !io::stdout().is_terminal() => {
+                Box::new(with_progress(input.stream()?, size, Instant::now()))
             }
-            true => input.stream()?,
-            false => outlive_one_interrupt().and(input.stream())?,
+            Some(_) => input.stream()?,
+            None => outlive_one_interrupt().and(input.stream())?,
         };
         let Some(path) = &self.script else {
             return self.stream(input, events, io::stdout().lock()).map(|()| ExitCode::SUCCESS);

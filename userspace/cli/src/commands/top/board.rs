@@ -28,13 +28,15 @@ pub struct Board {
     pub time: u64,
     pub processes: usize,
     pub warning: Option<String>,
-    /// By line, and by function.
-    pub rows: [Vec<Row>; 2],
+    /// By line, by function and by process.
+    pub rows: [Vec<Row>; 3],
 }
 
 #[derive(Default)]
 pub struct Keeper {
-    rows: [HashMap<Group, Row>; 2],
+    /// In place of the first process's name.
+    title: Option<String>,
+    rows: [HashMap<Group, Row>; 3],
     times: VecDeque<u64>,
 }
 
@@ -44,6 +46,10 @@ fn push(history: &mut VecDeque<u64>, value: u64) {
 }
 
 impl Keeper {
+    pub fn new(is_everything: bool) -> Self {
+        Self { title: is_everything.then(|| "All processes".into()), ..Self::default() }
+    }
+
     /// `None` until a tick has passed.
     pub fn update(&mut self, view: &View) -> Option<Board> {
         let (profile, time) = (view.profile, view.profile.duration);
@@ -54,7 +60,9 @@ impl Keeper {
         push(&mut self.times, time);
         let back = GROWTH_TICKS.min(self.times.len() - 1);
         let span = (time - self.times[self.times.len() - 1 - back]).max(1);
-        for (rows, grouping) in self.rows.iter_mut().zip([Grouping::OwnLine, Grouping::OwnFunction]) {
+        for (rows, grouping) in
+            self.rows.iter_mut().zip([Grouping::OwnLine, Grouping::OwnFunction, Grouping::Process])
+        {
             let mut standings = view.standings(grouping);
             for group in standings.keys() {
                 let idle = VecDeque::from(vec![0; self.times.len() - 1]);
@@ -78,7 +86,11 @@ impl Keeper {
             });
         }
         Some(Board {
-            title: view.main_process().map(|id| view.process_label(id)).unwrap_or_default(),
+            title: self
+                .title
+                .clone()
+                .or(view.main_process().map(|id| view.process_label(id)))
+                .unwrap_or_default(),
             time,
             processes: profile.tables.processes.iter().filter(|info| info.end.is_none()).count(),
             warning: view.warnings(gpuprof_analysis::Metric::all()).pop(),

@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use board::{Board, Keeper};
 use gpuprof_analysis::{Scope, ViewOptions, follow};
 use gpuprof_capture::{Caller, Capture, OutputFile};
-use gpuprof_recording::Lens;
+
 use ratatui::crossterm::{
     cursor,
     event::{self, Event},
@@ -47,16 +47,17 @@ impl Top {
         }
         let target = self.selecting.target()?;
         // The heap is costly, and shows only in a recording.
-        let lenses = if self.output.is_some() { Sensing::USUAL } else { &[Lens::Cpu, Lens::Rss, Lens::Gpu] };
-        let capture = Capture::prepare(self.sensing.options(lenses, true))?;
+        let lenses = if self.output.is_some() { Sensing::USUAL } else { Sensing::CHEAP };
+        let capture = Capture::prepare(self.sensing.options(&target, lenses, true)?)?;
         let copy = self.output.as_ref().map(|path| Caller::find().create(path, 0o600)).transpose()?;
         let options = ViewOptions {
             own: self.own.iter().flat_map(std::path::absolute).collect(),
             ..ViewOptions::default()
         };
         let ((pipe, writer), (sender, boards)) = (io::pipe()?, mpsc::channel());
-        let reading = thread::spawn(move || read(pipe, copy, options, &sender));
-        let drawing = thread::spawn(move || show(&boards));
+        let is_everything = target.is_everything();
+        let reading = thread::spawn(move || read(pipe, copy, options, Keeper::new(is_everything), &sender));
+        let drawing = thread::spawn(move || show(Screen::new(is_everything), &boards));
         let finished = capture.run(target, &mut OutputFile::stream(writer, "a pipe"), &mut ());
         let [read, shown] = [reading, drawing]
             .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
@@ -91,9 +92,9 @@ fn read(
     pipe: PipeReader,
     copy: Option<OutputFile>,
     options: ViewOptions,
+    mut keeper: Keeper,
     boards: &Sender<Option<Board>>,
 ) -> Result<()> {
-    let mut keeper = Keeper::default();
     let send = |view: &gpuprof_analysis::View, _: &[_]| {
         let _ = boards.send(keeper.update(view));
         anyhow::Ok(())
@@ -102,7 +103,7 @@ fn read(
 }
 
 /// However this ends, the terminal is put back and the capture is asked to stop.
-fn show(boards: &Receiver<Option<Board>>) -> Result<()> {
+fn show(mut screen: Screen, boards: &Receiver<Option<Board>>) -> Result<()> {
     struct Guard;
     impl Drop for Guard {
         fn drop(&mut self) {
@@ -121,7 +122,7 @@ fn show(boards: &Receiver<Option<Board>>) -> Result<()> {
     // Dropped after a hang-up, it would complain on the same dead terminal, and panic.
     let mut terminal =
         ManuallyDrop::new(ratatui::try_init().map_err(|error| anyhow!("cannot use the terminal: {error}"))?);
-    let mut screen = Screen::default();
+
     let (sender, keys) = mpsc::channel();
     // On a terminal that has hung up, this thread may never return.
     thread::spawn(move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {});

@@ -15,7 +15,8 @@ use ratatui::{
 };
 use std::{cmp::Reverse, collections::VecDeque};
 
-const KEYS: &str = "c m g sort  f functions  / filter  space pause  Enter stack  q quit";
+const TABLES: [&str; 3] = ["own line", "own function", "process"];
+const KEYS: &str = "c m g sort  f group  / filter  space pause  Enter stack  q quit";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Order {
@@ -29,7 +30,8 @@ enum Order {
 pub struct Screen {
     board: Option<Board>,
     order: Order,
-    by_function: bool,
+    /// Which of the board's tables shows.
+    table: usize,
     is_paused: bool,
     filter: String,
     is_typing: bool,
@@ -51,6 +53,11 @@ fn share(history: &VecDeque<u64>) -> [String; 2] {
 }
 
 impl Screen {
+    /// Most of a whole machine's code is nobody's own, so that starts by process.
+    pub fn new(is_everything: bool) -> Self {
+        Self { table: if is_everything { 2 } else { 0 }, ..Self::default() }
+    }
+
     pub fn show(&mut self, board: Board) {
         if !self.is_paused {
             self.board = Some(board);
@@ -59,7 +66,7 @@ impl Screen {
 
     fn rows(&self) -> Vec<&Row> {
         let wanted = self.filter.to_lowercase();
-        let all = self.board.iter().flat_map(|board| &board.rows[usize::from(self.by_function)]);
+        let all = self.board.iter().flat_map(|board| &board.rows[self.table]);
         let mut rows: Vec<_> = all
             .filter(|row| {
                 row.now.source.iter().chain([&row.label]).any(|text| text.to_lowercase().contains(&wanted))
@@ -99,7 +106,7 @@ impl Screen {
             (KeyCode::Char('c'), _) => self.order = Order::Cpu,
             (KeyCode::Char('m'), _) => self.order = Order::Growth,
             (KeyCode::Char('g'), _) => self.order = Order::Gpu,
-            (KeyCode::Char('f'), _) => self.by_function ^= true,
+            (KeyCode::Char('f'), _) => self.table = (self.table + 1) % TABLES.len(),
             (KeyCode::Char(' ' | 'p'), _) => self.is_paused ^= true,
             (KeyCode::Char('/'), None) => self.is_typing = true,
             _ => {}
@@ -210,10 +217,7 @@ impl Screen {
             .filter(|column| column.2)
             .map(|column| Constraint::Length(column.1 as u16))
             .chain([Constraint::Fill(1)]);
-        let header = line(
-            columns.iter().map(|column| column.0.clone()).collect(),
-            if self.by_function { "own function" } else { "own line" }.into(),
-        );
+        let header = line(columns.iter().map(|column| column.0.clone()).collect(), TABLES[self.table].into());
         Table::new(rows.into_iter().map(row), widths)
             .header(header.bold())
             .row_highlight_style(Style::new().reversed())

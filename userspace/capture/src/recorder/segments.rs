@@ -1,0 +1,249 @@
+//! Cutting an endless capture into files that each open alone.
+//!
+//! The event loop numbers processes and threads once. A file defines only those that it mentions, under
+//! numbers of its own, so nothing here grows with the age of the capture.
+
+use gpuprof_recording::*;
+use rustc_hash::FxHashMap;
+use std::{
+    hash::{BuildHasher, RandomState},
+    io::{self, Write},
+    sync::Arc,
+    time::Duration,
+};
+
+pub type Sink = Box<dyn Write + Send>;
+
+pub struct Rotation {
+    pub length: Duration,
+    /// Starts the next file, once the last has been dropped.
+    pub next: Box<dyn FnMut() -> Sink + Send>,
+}
+
+struct Known {
+    start: Process,
+    /// What each file must say of it again. The last of each kind holds, and for coverage all do.
+    standing: Vec<Record>,
+    in_file: Option<ProcessId>,
+    has_ended: bool,
+    /// Its blocks are looked for only if it ever had one.
+    has_blocks: bool,
+}
+
+struct Block {
+    /// The process is the event loop's.
+    thread: Arc<Thread>,
+    stack: StackId,
+    pool: Pool,
+    bytes: u64,
+    /// If so, its stack is in `older`.
+    is_older: bool,
+}
+
+pub struct Segments {
+    next: Box<dyn FnMut() -> Sink + Send>,
+    session: u64,
+    /// The start, the allocators and the devices.
+    preamble: Vec<Record>,
+    pools: Vec<Pool>,
+    processes: FxHashMap<ProcessId, Known>,
+    threads: FxHashMap<ThreadId, Arc<Thread>>,
+    /// How many of each the event loop has defined.
+    counts: (u32, u32),
+    process_count: u32,
+    threads_in_file: FxHashMap<(ProcessId, u32, String), ThreadId>,
+    blocks: FxHashMap<BlockId, Block>,
+    older: Tables,
+    copied: FxHashMap<StackId, StackId>,
+    progress: Progress,
+    earlier_losses: Losses,
+}
+
+impl Segments {
+    pub fn new(rotation: Rotation) -> (Self, Writer<Sink>) {
+        let (
+            preamble,
+            pools,
+            processes,
+            threads,
+            counts,
+            process_count,
+            threads_in_file,
+            blocks,
+            older,
+            copied,
+            progress,
+            earlier_losses,
+        ) = Default::default();
+        let session = RandomState::new().hash_one(());
+        let mut segments = Self {
+            next: rotation.next,
+            session,
+            preamble,
+            pools,
+            processes,
+            threads,
+            counts,
+            process_count,
+            threads_in_file,
+            blocks,
+            older,
+            copied,
+            progress,
+            earlier_losses,
+        };
+        let writer = segments.open();
+        (segments, writer)
+    }
+
+    fn open(&mut self) -> Writer<Sink> {
+        let mut sink = (self.next)();
+        let _ = sink.write_all(&header());
+        Writer::new(sink)
+    }
+
+    fn introduce(&self, record: Record, writer: &mut Writer<Sink>) {
+        let is_start = matches!(record, Record::Start(_));
+        writer.write(record);
+        if is_start {
+            writer.write(Segment { session: self.session, from: self.progress.time });
+        }
+    }
+
+    pub fn rotate(&mut self, writer: &mut Writer<Sink>) {
+        writer.write(End { time: self.progress.time });
+        let (current, mut kept, mut moved) =
+            (writer.definitions(), Writer::new(io::sink()), FxHashMap::default());
+        let _ = std::mem::replace(writer, Writer::new(Box::new(io::sink()))).finish();
+        *writer = self.open();
+        self.preamble.iter().for_each(|record| self.introduce(record.clone(), writer));
+        // So that the file has its start at once.
+        let _ = writer.flush();
+        for block in self.blocks.values_mut() {
+            let from = if block.is_older { &self.older } else { &current };
+            block.stack = *moved
+                .entry((block.is_older, block.stack))
+                .or_insert_with(|| kept.copy_stack(from, block.stack));
+            block.is_older = true;
+        }
+        self.processes.retain(|_, known| {
+            known.in_file = None;
+            !known.has_ended
+        });
+        (self.threads, self.threads_in_file, self.copied, self.process_count) = Default::default();
+        (self.older, self.earlier_losses) = (kept.definitions(), self.progress.losses);
+    }
+
+    fn process(&mut self, id: ProcessId, writer: &mut Writer<Sink>) -> Option<ProcessId> {
+        let known = self.processes.get_mut(&id)?;
+        Some(*known.in_file.get_or_insert_with(|| {
+            let id = ProcessId(self.process_count);
+            self.process_count += 1;
+            writer.write(known.start.clone());
+            for mut record in known.standing.clone() {
+                record.process_mut().into_iter().for_each(|process| *process = id);
+                writer.write(record);
+            }
+            id
+        }))
+    }
+
+    fn thread(&mut self, thread: &Thread, writer: &mut Writer<Sink>) -> Option<ThreadId> {
+        let (process, next) =
+            (self.process(thread.process, writer)?, ThreadId(self.threads_in_file.len() as u32));
+        Some(*self.threads_in_file.entry((process, thread.tid, thread.name.clone())).or_insert_with(|| {
+            writer.write(Thread { process, ..thread.clone() });
+            next
+        }))
+    }
+
+    fn free(&mut self, id: BlockId, block: Block, time: Micros, writer: &mut Writer<Sink>) -> Option<()> {
+        writer.write(Free { time, block: id });
+        let thread = block.is_older.then(|| self.thread(&block.thread, writer))??;
+        let stack =
+            *self.copied.entry(block.stack).or_insert_with(|| writer.copy_stack(&self.older, block.stack));
+        writer.write(Released { at: Moment { time, thread, stack }, pool: block.pool, bytes: block.bytes });
+        Some(())
+    }
+
+    /// A record's stack is the file's own already.
+    pub fn write(&mut self, mut record: Record, writer: &mut Writer<Sink>) -> Option<()> {
+        match &mut record {
+            Record::Start(_) | Record::Allocator(_) | Record::Device(_) | Record::Unavailable(_) => {
+                self.pools.extend(if let Record::Allocator(it) = &record { Some(it.pool) } else { None });
+                self.preamble.push(record.clone());
+                self.introduce(record, writer);
+                return None;
+            }
+            Record::Process(start) => {
+                let start = Process { origin: Origin::Found, ..start.clone() };
+                self.processes.insert(
+                    ProcessId(self.counts.0),
+                    Known { start, standing: Vec::new(), in_file: None, has_ended: false, has_blocks: false },
+                );
+                self.counts.0 += 1;
+                return None;
+            }
+            Record::Thread(thread) => {
+                self.threads.insert(ThreadId(self.counts.1), thread.clone().into());
+                self.counts.1 += 1;
+                return None;
+            }
+            Record::Identity(_) | Record::Labels(_) | Record::Coverage(_) | Record::Limit(_) => {
+                let known = self.processes.get_mut(record.process_mut()?)?;
+                known.standing.retain(|old| {
+                    matches!(old, Record::Coverage(_))
+                        || std::mem::discriminant(old) != std::mem::discriminant(&record)
+                });
+                known.standing.extend(Some(record.clone()).filter(|_| known.standing.len() < 64));
+                known.in_file?;
+            }
+            Record::Progress(progress) => {
+                self.progress = progress.clone();
+                progress.losses = progress.losses.combine(self.earlier_losses, u64::saturating_sub);
+            }
+            Record::Allocation(it) if it.block != BlockId::UNTRACKED => {
+                let thread = self.threads.get(&it.at.thread)?.clone();
+                self.processes.get_mut(&thread.process)?.has_blocks = true;
+                self.blocks.insert(
+                    it.block,
+                    Block {
+                        thread,
+                        stack: it.at.stack,
+                        pool: self.pools[it.allocator.index()],
+                        bytes: it.stands_for().0,
+                        is_older: false,
+                    },
+                );
+            }
+            Record::Free(Free { time, block }) => {
+                return self.blocks.remove(block).and_then(|held| self.free(*block, held, *time, writer));
+            }
+            Record::ProcessEnd(end) => {
+                let known = self.processes.get_mut(&end.process)?;
+                known.has_ended = true;
+                let gone: Vec<_> = known
+                    .has_blocks
+                    .then(|| self.blocks.extract_if(|_, block| block.thread.process == end.process).collect())
+                    .unwrap_or_default();
+                // Among thousands of processes, what each held at its exit would drown what is still held.
+                for (id, block) in gone.into_iter().filter(|_| end.ending != Ending::OutOfMemory) {
+                    self.free(id, block, end.time, writer);
+                }
+                // One that was born and died without an event is not worth a record.
+                let known = &self.processes[&end.process];
+                (known.in_file.is_some() || known.start.time + 1_000_000 < end.time).then_some(())?;
+            }
+            Record::Mapping(_) | Record::Totals(_) => return None,
+            _ => {}
+        }
+        if let Some(process) = record.process_mut() {
+            *process = self.process(*process, writer)?;
+        }
+        if let Some(at) = record.moment_mut() {
+            at.thread = self.thread(&self.threads.get(&at.thread)?.clone(), writer)?;
+        }
+        writer.write(record);
+        Some(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Pushing pprof to Grafana Pyroscope, within its default limits.
+
+use crate::{
+    batch::Batch,
+    http::{Client, Failure},
+    shipper::{Cursor, Store},
+    unix_time,
+};
+use gpuprof_analysis::{Cost, Measure, Metric, View, ViewOptions};
+use gpuprof_recording::Pool;
+use gpuprof_report::export::pprof::{self, Kind};
+use prost::Message;
+use std::collections::BTreeMap;
+
+const PATH: &str = "/push.v1.PusherService/Push";
+const MOST_SAMPLES: usize = 16_000;
+/// Unpacked. A profile may have 4 MiB, but the rate limit lets only 2 MiB through at once.
+const MOST_BYTES: usize = 2 << 20;
+/// It refuses what is older than an hour.
+const OLDEST: u64 = 59 * 60 * 1_000_000;
+const MOST_LABELS: usize = 30;
+const LONGEST_VALUE: usize = 2048;
+
+/// Each with its `__name__`. A sample type's name may have no hyphen.
+const PROFILES: [(Metric, &str, Kind); 2] = [
+    (
+        Metric::Cpu,
+        "process_cpu",
+        Kind { name: "cpu", unit: "nanoseconds", scale: 1000, period: "cpu", has_labels: false },
+    ),
+    (
+        Metric::Memory(Pool::Rss, Measure::Allocated),
+        "memory",
+        Kind { name: "alloc_space", unit: "bytes", scale: 1, period: "space", has_labels: false },
+    ),
+];
+
+#[derive(Message)]
+struct Request {
+    #[prost(message, repeated, tag = "1")]
+    series: Vec<Series>,
+}
+
+#[derive(Message)]
+struct Series {
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<Label>,
+    #[prost(message, repeated, tag = "2")]
+    profiles: Vec<Profile>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct Profile {
+    #[prost(bytes = "vec", tag = "1")]
+    pprof: Vec<u8>,
+    #[prost(string, tag = "2")]
+    id: String,
+}
+
+pub struct Pusher(pub Client);
+
+/// Halves the samples until each part fits.
+fn encode(view: &View, costs: &[Cost], kind: Kind) -> Vec<Vec<u8>> {
+    match (costs.len() <= MOST_SAMPLES).then(|| pprof::encode(view, costs, kind, &[])) {
+        Some(profile) if profile.len() <= MOST_BYTES || costs.len() == 1 => vec![profile],
+        _ => costs.chunks(costs.len().div_ceil(2)).flat_map(|half| encode(view, half, kind)).collect(),
+    }
+}
+
+fn labels(name: &str, mut own: BTreeMap<String, String>) -> Vec<Label> {
+    let service = own.remove("service").filter(|it| !it.is_empty()).unwrap_or("unknown".into());
+    let first = [("__name__", name.into()), ("__delta__", "false".into()), ("service_name", service)]
+        .map(|(name, value)| (name.to_owned(), value));
+    own.retain(|key, value| key != "service_name" && !value.is_empty());
+    let label = |(name, value): (String, String)| Label {
+        name,
+        value: value[..value.floor_char_boundary(LONGEST_VALUE)].into(),
+    };
+    first.into_iter().chain(own).take(MOST_LABELS).map(label).collect()
+}
+
+impl Store for Pusher {
+    const NAME: &str = "pyroscope";
+
+    fn send(&mut self, batch: &Batch, _: bool, cursor: &mut Cursor) -> Result<(), Failure> {
+        if unix_time().saturating_sub(batch.began) > OLDEST {
+            return Err(Failure::Refused("it is older than the hour that Pyroscope allows".into()));
+        }
+        let (view, mut part, mut refusal) = (
+            View::new(&batch.profile, ViewOptions { by: Some("process".into()), ..ViewOptions::default() }),
+            0,
+            None,
+        );
+        for (metric, name, kind) in PROFILES {
+            let mut series: BTreeMap<_, Vec<Cost>> = BTreeMap::new();
+            for cost in view.costs(metric) {
+                let mut labels = batch.labels(batch.process_of(&cost));
+                // A series for each program's name would pass the limit on series. It is each stack's root instead.
+                labels.remove("process");
+                series.entry(labels).or_default().push(cost);
+            }
+            for (own, profile) in series.iter().flat_map(|(own, costs)| {
+                encode(&view, costs, kind).into_iter().map(move |profile| (own, profile))
+            }) {
+                part += 1;
+                if part <= cursor.part {
+                    continue;
+                }
+                let (mut packed, id) = (Vec::new(), batch.id);
+                pprof::pack(&profile, &mut packed).expect("it goes to memory");
+                let id =
+                    format!("{:08x}-{:04x}-{:04x}-0000-{part:012x}", id >> 32, (id >> 16) as u16, id as u16);
+                let request = Request {
+                    series: vec![Series {
+                        labels: labels(name, own.clone()),
+                        profiles: vec![Profile { pprof: packed, id }],
+                    }],
+                };
+                match self.0.post(
+                    PATH,
+                    &[],
+                    Some(("Content-Type", "application/proto")),
+                    &request.encode_to_vec(),
+                ) {
+                    Err(failure @ Failure::Passing(_)) => return Err(failure),
+                    answer => refusal = answer.err().or(refusal),
+                }
+                cursor.set(cursor.file, part);
+            }
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use gpuprof_recording::*;
+
+    #[test]
+    fn a_large_profile_is_split_to_fit() {
+        for (samples, name_length, parts) in [(16_000, 8, 1), (16_001, 8, 2), (5000, 1000, 4)] {
+            let mut writer = Writer::new(header());
+            writer.write(Process { time: 0, pid: 1, origin: Origin::Found });
+            writer.write(Thread { process: ProcessId(0), tid: 1, name: "job".into() });
+            for number in 0..samples {
+                let (name, file) = (writer.text(&format!("{number:name_length$}")), TextId::EMPTY);
+                let frame = writer.frame(Frame {
+                    kind: FrameKind::Native,
+                    name,
+                    file,
+                    line: 0,
+                    library: file,
+                    inlined: false,
+                    own: false,
+                    searched: false,
+                });
+                let at = Moment { time: 0, thread: ThreadId(0), stack: writer.stack([frame]) };
+                writer.write(Sample { at, weight: 1, mode: Mode::User, holds_gil: false });
+            }
+            let profile =
+                gpuprof_analysis::Profile::read(&writer.finish().unwrap()[..], Default::default()).unwrap();
+            let view = View::new(&profile, ViewOptions::default());
+            assert_eq!(encode(&view, &view.costs(Metric::Cpu), PROFILES[0].2).len(), parts);
+        }
+    }
+}
