@@ -41,7 +41,7 @@ def keys():
     assert "MiB/s" in terminal.screen.display[3]
     terminal.type("cf")
     terminal.wait_for("spin (job.py)", row=3)
-    terminal.type("ff/kept.app\r")
+    terminal.type("f/kept.app\r")
     terminal.wait_for("(job.py:7)", row=3)
     assert "spin" not in terminal.text()
     terminal.type("\r")

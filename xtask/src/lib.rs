@@ -1,6 +1,8 @@
 //! The tasks behind `cargo xtask`. The privileged tests use [`setup`] to find what it installed.
 
 pub mod bench;
+pub mod clickhouse;
+pub mod deb;
 pub mod example;
 pub mod gpu_check;
 pub mod layouts;
@@ -22,12 +24,12 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the repository")
 }
 
-fn target_directory() -> PathBuf {
+pub fn target_directory() -> PathBuf {
     repository().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
 /// Builds the release binary, and returns its path.
-fn build_gpuprof(shell: &Shell) -> Result<PathBuf> {
+pub fn build_gpuprof(shell: &Shell) -> Result<PathBuf> {
     cmd!(shell, "cargo build --release --locked --package gpuprof").run()?;
     Ok(target_directory().join("release/gpuprof"))
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Parser;
 use xshell::Shell;
-use xtask::{bench, example, gpu_check, layouts, lint, pictures, probes, setup, test};
+use xtask::{bench, clickhouse, deb, example, gpu_check, layouts, lint, pictures, probes, setup, test};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -14,6 +14,9 @@ enum Task {
     Test {
         /// Run only the tests whose names contain this
         filter: Option<String>,
+        /// With the full counts and lengths, such as 500 attaches and an outage of a minute
+        #[arg(long)]
+        thorough: bool,
     },
     /// Run rustfmt, clippy, ruff, mypy, TypeScript and Biome, and check that generated files are current
     Lint,
@@ -24,6 +27,16 @@ enum Task {
         /// A Python that has PyTorch [default: one is installed]
         #[arg(long)]
         python: Option<std::path::PathBuf>,
+    },
+    /// Build the Debian package, into target/
+    Deb,
+    /// Run a ClickHouse on loopback, to try the fleet against
+    Clickhouse {
+        #[arg(long, default_value_t = 8123)]
+        port: u16,
+        /// Where its data goes
+        #[arg(long, default_value = "target/clickhouse")]
+        directory: std::path::PathBuf,
     },
     /// Make the manual's pictures again, from real output
     Pictures,
@@ -40,10 +53,20 @@ fn main() -> Result<()> {
     shell.change_dir(xtask::repository());
     match Task::parse() {
         Task::Example => example::run(&shell),
-        Task::Test { filter } => test::run(&shell, filter.as_deref()),
+        Task::Test { filter, thorough } => {
+            if thorough {
+                shell.set_var("GPUPROF_THOROUGH", "1");
+            }
+            test::run(&shell, filter.as_deref())
+        }
         Task::Lint => lint::run(&shell),
         Task::Bench(options) => bench::run(&shell, &options),
         Task::GpuCheck { python } => gpu_check::run(&shell, python),
+        Task::Deb => deb::build(&shell, &xtask::build_gpuprof(&shell)?, &xtask::target_directory()).map(drop),
+        Task::Clickhouse { port, directory } => {
+            clickhouse::install(&shell)?;
+            Err(std::os::unix::process::CommandExt::exec(&mut clickhouse::server(&directory, port)).into())
+        }
         Task::Pictures => pictures::run(&shell),
         Task::Probes => probes::build(&shell),
         Task::Layouts => layouts::write(&shell),

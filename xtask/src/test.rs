@@ -11,7 +11,7 @@ pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     let unprivileged = test().args(["--workspace", "--exclude", "gpuprof-vm-tests"]).run();
     let mut privileged = test().args(["--package", "gpuprof-vm-tests"]);
     if !is_root() {
-        let runner = "sudo --preserve-env=GPUPROF,GPUPROF_DEV_CACHE,HOME,PATH";
+        let runner = "sudo --preserve-env=GPUPROF,GPUPROF_DEV_CACHE,GPUPROF_THOROUGH,HOME,PATH";
         privileged = privileged.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner);
     }
     Ok(privileged.run().and(unprivileged)?)

@@ -13,6 +13,8 @@ shared! {
         /// Once it holds this much, allocations are refused. That keeps room for the small records
         /// that the books depend on: frees, forks and exits.
         pub allocation_limit: u64,
+        /// Page faults are sampled this many times less often than usual.
+        pub page_scale: u64,
         /// The inode number of gpuprof's pid namespace. Every pid is reported as seen from there.
         pub pid_namespace: u32,
         pub follow_children: u32,

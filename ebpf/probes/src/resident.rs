@@ -83,12 +83,13 @@ impl Faults {
     fn current() -> Option<&'static mut Self> {
         Self::existing().or_else(|| {
             let who = profiled().filter(|_| !Task::current().is_exiting())?;
+            let interval = FINEST * setting!(page_scale);
             let faults = Self {
                 who,
                 address: 0,
-                interval: FINEST,
+                interval,
                 position: 0,
-                picked: pick(FINEST),
+                picked: pick(interval),
                 interval_start: now(),
             };
             if FAULTS.insert(thread_key(), &faults, 0).is_err() {
@@ -124,14 +125,16 @@ impl Faults {
         let took = now().wrapping_sub(core::mem::replace(&mut self.interval_start, now()));
         let [file, anonymous, _, shared] = resident.pages;
         let total = file + anonymous + shared;
-        let finest = FINEST.max(total.max(0) as u64 * PAGE as u64 / 8192).min(COARSEST);
+        let scale = setting!(page_scale);
+        let (pace, coarsest) = (PACE * scale, COARSEST * scale);
+        let finest = (FINEST * scale).max(total.max(0) as u64 * PAGE as u64 / 8192).min(coarsest);
         let interval = match took {
             _ if total >= resident.most => finest,
-            _ if took < PACE => self.interval * 2,
-            _ => self.interval * PACE / took.max(1) * 2,
+            _ if took < pace => self.interval * 2,
+            _ => self.interval * pace / took.max(1) * 2,
         };
         resident.most = resident.most.max(total);
-        self.interval = interval.min(COARSEST).max(finest);
+        self.interval = interval.min(coarsest).max(finest);
         self.picked = pick(self.interval);
     }
 

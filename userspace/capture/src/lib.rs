@@ -49,7 +49,7 @@ pub struct Options {
     pub thorough_names: bool,
     /// If given, only processes with one of these names or services get uprobes.
     pub probed: Option<Vec<String>>,
-    /// Whether to read `/proc` seldom, as suits a whole machine.
+    /// Whether to read `/proc` seldom and to sample pages coarsely, as suits a whole machine.
     pub is_frugal: bool,
     /// Added to every process's. `host` replaces the machine's name.
     pub labels: BTreeMap<String, String>,
@@ -90,4 +90,10 @@ impl Options {
 fn now() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 use aya::maps::{MapData, RingBuf};
 use gpuprof_recording::{Lens, Micros, Start};
-use rustix::process::{Resource, Rlimit};
+
 use std::{
     io,
     os::fd::{AsFd, OwnedFd},
@@ -109,8 +109,7 @@ impl Capture {
             Kind::Command(launch) => Some((launch.hold()?, launch.likely_files())),
             Kind::Running { .. } => None,
         };
-        let files = rustix::process::getrlimit(Resource::Nofile).maximum;
-        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
+        crate::raise_file_limit();
         let signals = signals::listen()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(Error::system("start the event loop"))?;

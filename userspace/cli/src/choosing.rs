@@ -8,7 +8,7 @@ use gpuprof_recording::Micros;
 use regex::Regex;
 use std::{ops::Range, path::PathBuf, time::Duration};
 
-const GROUPINGS: [(&str, Grouping); 7] = [
+const GROUPINGS: [(&str, Grouping); 9] = [
     ("function", Grouping::Function),
     ("line", Grouping::Line),
     ("file", Grouping::File),
@@ -16,6 +16,8 @@ const GROUPINGS: [(&str, Grouping); 7] = [
     ("package", Grouping::Package),
     ("thread", Grouping::Thread),
     ("process", Grouping::Process),
+    ("own-line", Grouping::OwnLine),
+    ("own-function", Grouping::OwnFunction),
 ];
 
 #[derive(Args)]
@@ -51,7 +53,7 @@ pub struct Filters {
     /// Only the processes with this label, such as host=node7; may be repeated
     #[arg(long, value_parser = values::label, value_name = "KEY=VALUE")]
     pub label: Vec<(String, String)>,
-    /// Group by a label: host, service, container, pod, namespace, cgroup, rank or your own. Tables also take function, line, file, library, package, thread and process
+    /// Group by a label: host, service, container, pod, namespace, cgroup, rank or your own. Tables also take function, line, file, library, package, thread, process, own-line and own-function
     #[arg(long, value_name = "KEY")]
     pub by: Option<String>,
     /// Only the stacks with a frame that matches
@@ -127,13 +129,14 @@ impl Choosing {
     }
 
     /// What a table's rows are, with its name.
-    pub fn grouping(&self) -> Option<(Grouping, &str)> {
+    pub fn grouping(&self) -> Option<(Grouping, String)> {
         let name = self.filters.by.as_deref()?;
-        Some((GROUPINGS.iter().find(|it| it.0 == name).map_or(Grouping::Label, |it| it.1), name))
+        let known = GROUPINGS.iter().find(|it| it.0 == name);
+        Some(known.map_or((Grouping::Label, name.into()), |it| (it.1, name.replace('-', " "))))
     }
 
     pub fn label_key(&self) -> Option<&str> {
-        self.grouping().filter(|it| it.0 == Grouping::Label).map(|it| it.1)
+        self.filters.by.as_deref().filter(|name| GROUPINGS.iter().all(|it| it.0 != *name))
     }
 
     pub fn profile(&self, input: &Input) -> Result<Profile> {
@@ -168,8 +171,13 @@ impl Choosing {
     pub fn options(&self, input: &Input) -> ViewOptions {
         let filters = &self.filters;
         // The recording may have a path as it was typed, or with its links resolved.
-        let spellings =
-            |path: &PathBuf| [std::path::absolute(path).ok(), path.canonicalize().ok(), Some(path.clone())];
+        let spellings = |path: &PathBuf| {
+            [
+                std::path::absolute(path).ok(),
+                path.canonicalize().ok(),
+                Some(path.clone()).filter(|path| !path.starts_with(".") && !path.starts_with("..")),
+            ]
+        };
         ViewOptions {
             frames: filters.frames.into(),
             focus: filters.focus.clone(),

@@ -58,6 +58,8 @@ impl Input {
         let why =
             catalogue.warnings.first().map_or("give a directory with .gpuprof files in it", String::as_str);
         ensure!(!catalogue.parts.is_empty(), "there is no recording in {}: {why}", input.name());
+        // Each host has a file open at once.
+        gpuprof_capture::raise_file_limit();
         input.merged = Some((catalogue, window));
         Ok(input)
     }

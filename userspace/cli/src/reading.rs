@@ -3,7 +3,7 @@
 use crate::{choosing::Choosing, console, input::Input, values};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use gpuprof_analysis::{Metric, Profile, View};
+use gpuprof_analysis::{Grouping, Metric, Profile, View};
 use gpuprof_capture::Caller;
 use gpuprof_report::Terminal;
 use std::{
@@ -64,6 +64,11 @@ impl Reading {
 
     /// As [`Choosing::checked_metric`], for output that has no room of its own for warnings.
     pub fn metric_with_warnings(&self, view: &View) -> Result<Metric> {
+        if self.choosing.grouping().is_some_and(|it| !matches!(it.0, Grouping::Label | Grouping::Process)) {
+            return Err(values::usage_error(
+                "that --by is for the tables of summary and diff: here, give process, or a label such as host",
+            ));
+        }
         let profile = view.profile;
         let metric = self.choosing.checked_metric(profile)?;
         profile

@@ -1,10 +1,11 @@
 //! One file of a spool, summed by process and stack.
 
-use gpuprof_analysis::{Cost, Measure, Metric, Profile, Scope, ViewOptions, follow};
-use gpuprof_recording::{Error, Micros, Part, Pool, ProcessId, ProcessInfo, Record};
+use gpuprof_analysis::{Cost, Measure, Metric, Profile, Scope};
+use gpuprof_recording::{Error, Micros, Part, Pool, ProcessId, ProcessInfo, Reader, Record};
 use rustc_hash::FxHashMap;
-use std::{collections::BTreeMap, fs::File, io::BufReader, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
+#[derive(Default)]
 pub struct Batch {
     /// The same whenever this file is read, and for no other.
     pub id: u64,
@@ -34,42 +35,36 @@ impl Batch {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let part = Part::examine(path)?;
         let (session, from) = part.segment.map_or((0, 0), |segment| (segment.session, segment.from));
-        let (mut released, mut resident, mut on_devices, mut utilisation) =
-            (Vec::new(), FxHashMap::default(), FxHashMap::default(), BTreeMap::new());
-        let mut profile = follow(
-            BufReader::new(File::open(path)?),
-            (Scope::default(), ViewOptions::default()),
-            true,
-            |_, records| {
-                for record in records {
-                    match record {
-                        Record::Released(it) => released.push((
-                            it.pool,
-                            Cost { thread: it.at.thread, stack: it.at.stack, waiting: None, value: it.bytes },
-                        )),
-                        Record::Usage(it) => _ = resident.insert(it.process, it.resident()),
-                        Record::DeviceUse(it) => {
-                            on_devices.extend(it.memory.map(|bytes| ((it.process, it.device), bytes)))
-                        }
-                        Record::DeviceReading(it) => {
-                            utilisation.extend(it.utilisation.map(|share| (it.device, share)))
-                        }
-                        _ => {}
-                    }
-                }
-                Ok::<_, Error>(())
-            },
-        )?;
-        profile.scope.from = from;
-        Ok(Self {
+        let bytes = std::fs::read(path)?;
+        let mut batch = Self {
             id: session.wrapping_add(from),
             began: part.began(),
-            profile,
-            released,
-            resident,
-            on_devices,
-            utilisation,
-        })
+            profile: Profile::read(&bytes[..], Scope::default())?,
+            ..Self::default()
+        };
+        batch.profile.scope.from = from;
+        let mut reader = Reader::new(&bytes[..])?;
+        while let Some(record) = reader.next_record()? {
+            batch.add(record);
+        }
+        Ok(batch)
+    }
+
+    fn add(&mut self, record: Record) {
+        match record {
+            Record::Released(it) => self.released.push((
+                it.pool,
+                Cost { thread: it.at.thread, stack: it.at.stack, waiting: None, value: it.bytes },
+            )),
+            Record::Usage(it) => _ = self.resident.insert(it.process, it.resident()),
+            Record::DeviceUse(it) => {
+                self.on_devices.extend(it.memory.map(|bytes| ((it.process, it.device), bytes)))
+            }
+            Record::DeviceReading(it) => {
+                self.utilisation.extend(it.utilisation.map(|share| (it.device, share)))
+            }
+            _ => {}
+        }
     }
 
     /// For a `live` metric, the change: what was added and kept, less what was freed of older blocks.

@@ -62,6 +62,7 @@ pub struct Client {
 impl Client {
     /// With a user, the secret is their password. Without, it is a bearer token.
     pub fn new(url: Url, user: Option<&str>, secret: Option<String>) -> Self {
+        #[expect(deprecated, reason = "it lacks only post-quantum key exchange, and is far less C to build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)

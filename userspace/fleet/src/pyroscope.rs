@@ -65,7 +65,13 @@ struct Profile {
     id: String,
 }
 
-pub struct Pusher(pub Client);
+pub struct Pusher(Client);
+
+impl Pusher {
+    pub fn new(client: Client) -> Self {
+        Self(client.with_header("Connect-Protocol-Version", Some("1".into())))
+    }
+}
 
 /// Halves the samples until each part fits.
 fn encode(view: &View, costs: &[Cost], kind: Kind) -> Vec<Vec<u8>> {

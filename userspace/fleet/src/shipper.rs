@@ -6,12 +6,16 @@ use crate::{http::Failure, spool::Spool};
 use std::{
     hash::{BuildHasher, RandomState},
     io,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub trait Store: Send + 'static {
@@ -22,14 +26,30 @@ pub trait Store: Send + 'static {
     fn send(&mut self, batch: &Batch, is_retry: bool, cursor: &mut Cursor) -> Result<(), Failure>;
 }
 
-pub fn start<S: Store>(spool: &Arc<Spool>, mut store: S) -> io::Result<()> {
+/// The number of the next file that a store is to get.
+pub struct Shipper(Arc<AtomicU64>);
+
+/// Gives the stores a moment to take the last file. What they do not take, the next agent sends.
+pub fn linger(spool: &Spool, shippers: &[Shipper]) {
+    let (started, finished) = (Instant::now(), *spool.finished());
+    while started.elapsed() < LINGER
+        && shippers.iter().any(|shipper| shipper.0.load(Ordering::Relaxed) < finished)
+    {
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn start<S: Store>(spool: &Arc<Spool>, mut store: S) -> io::Result<Shipper> {
     let (mut cursor, spool) = (spool.cursor(S::NAME)?, spool.clone());
     let count = |spool: &Spool, outcome| spool.metrics.batches.with_label_values(&[S::NAME, outcome]);
     ["sent", "failed", "refused", "dropped"].into_iter().for_each(|outcome| _ = count(&spool, outcome));
     let backlog = spool.metrics.backlog.with_label_values(&[S::NAME]);
     // The last agent may have been killed between a store's answer and the cursor's move.
     let (mut is_retry, mut pause) = (true, FIRST_PAUSE);
+    let next = Arc::new(AtomicU64::new(0));
+    let shipper = Shipper(next.clone());
     let ship = move || loop {
+        next.store(cursor.file, Ordering::Relaxed);
         let files = spool.wait_for(cursor.file);
         let (number, path) = &files[0];
         backlog.set(files.len() as f64);
@@ -66,5 +86,5 @@ pub fn start<S: Store>(spool: &Arc<Spool>, mut store: S) -> io::Result<()> {
         cursor.set(number + 1, 0);
         backlog.dec();
     };
-    thread::Builder::new().name(S::NAME.into()).spawn::<_, ()>(ship).map(drop)
+    thread::Builder::new().name(S::NAME.into()).spawn::<_, ()>(ship).map(|_| shipper)
 }

@@ -54,7 +54,8 @@ impl Spool {
         let cursors = fs::read_dir(directory)?
             .flatten()
             .filter(|entry| entry.path().extension().is_some_and(|it| it == "sent"));
-        let sent = cursors.filter_map(|entry| Some(Cursor::read(File::open(entry.path()).ok()?).file + 1));
+        let sent = cursors.filter_map(|entry| Some(Cursor::read(File::open(entry.path()).ok()?, 0)));
+        let sent = sent.map(|cursor| cursor.file + u64::from(cursor.part > 0));
         *spool.finished() = spool.files().into_iter().map(|file| file.0 + 1).chain(sent).max().unwrap_or(0);
         Ok(Arc::new(spool))
     }
@@ -146,7 +147,8 @@ impl Spool {
     }
 
     pub(crate) fn cursor(&self, store: &str) -> io::Result<Cursor> {
-        let mut cursor = Cursor::read(private().open(self.directory.join(format!("{store}.sent")))?);
+        let oldest = self.files().first().map_or(*self.finished(), |file| file.0);
+        let mut cursor = Cursor::read(private().open(self.directory.join(format!("{store}.sent")))?, oldest);
         cursor.set(cursor.file, cursor.part);
         Ok(cursor)
     }
@@ -184,10 +186,10 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    fn read(saved: File) -> Self {
+    fn read(saved: File, first: u64) -> Self {
         let text = io::read_to_string(&saved).unwrap_or_default();
         let mut numbers = text.split_whitespace().map(|number| number.parse().unwrap_or(0));
-        Self { saved, file: numbers.next().unwrap_or(0), part: numbers.next().unwrap_or(0) as usize }
+        Self { saved, file: numbers.next().unwrap_or(first), part: numbers.next().unwrap_or(0) as usize }
     }
 
     pub fn set(&mut self, file: u64, part: usize) {

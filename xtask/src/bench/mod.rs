@@ -1,6 +1,8 @@
 //! What profiling costs: the target's slowdown, and gpuprof's own latency and memory.
 
+mod agent;
 mod extremes;
+mod fleet;
 mod latency;
 mod launches;
 mod processes;
@@ -9,13 +11,16 @@ mod slowdown;
 
 use crate::{as_root, build_gpuprof, is_root, setup};
 use anyhow::Result;
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 use xshell::Shell;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Only these measurements
-    #[arg(value_enum, default_values = ["slowdown", "latency", "extremes", "launches", "readers"])]
+    #[arg(value_enum, default_values = ["slowdown", "latency", "extremes", "launches", "readers", "agent"])]
     parts: Vec<Part>,
     /// How many times each setting is run
     #[arg(long, default_value_t = 21)]
@@ -26,6 +31,9 @@ pub struct Options {
     /// The settings to compare, each a value for --lenses, with @HZ for another frequency
     #[arg(long, num_args = 1.., default_values = ["cpu", "cpu@9900", "cpu,rss", "wall", "cpu,heap"])]
     lenses: Vec<String>,
+    /// How long the agent runs
+    #[arg(long, default_value_t = 30)]
+    minutes: u32,
     /// Measure this binary instead of building one
     #[arg(long)]
     gpuprof: Option<PathBuf>,
@@ -38,6 +46,7 @@ enum Part {
     Extremes,
     Launches,
     Readers,
+    Agent,
 }
 
 pub struct Tools {
@@ -47,8 +56,17 @@ pub struct Tools {
     scratch: tempfile::TempDir,
 }
 
+impl Tools {
+    fn json(&self, words: &[&str], recording: &Path) -> Result<serde_json::Value> {
+        let output = Command::new(&self.gpuprof).args(words).arg("--json").arg(recording).output()?;
+        Ok(serde_json::from_slice(&output.stdout)?)
+    }
+}
+
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let (python, viewers) = (setup::workloads(shell)?.join("bin/python"), setup::viewers(shell)?);
+    crate::clickhouse::install(shell)?;
+    setup::apt(shell, &["curl"])?;
     let gpuprof = options.gpuprof.clone().map_or_else(|| build_gpuprof(shell), Ok)?;
     if !is_root() {
         let again = as_root(shell, "env").arg(format!("GPUPROF_DEV_CACHE={}", setup::cache().display()));
@@ -62,6 +80,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Extremes => extremes::measure(&tools),
         Part::Launches => launches::measure(&tools),
         Part::Readers => readers::measure(&tools),
+        Part::Agent => agent::measure(&tools, options.minutes),
     })
 }
 

@@ -42,6 +42,20 @@ impl Workload {
         Ok(Self { output: BufReader::new(child.stdout.take().context("a pipe")?), child })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Ends its input, and waits.
+    pub fn finish(&mut self) -> Result<()> {
+        Ok(self.child.wait().map(drop)?)
+    }
+
+    pub fn interrupt(&mut self) -> Result<()> {
+        rustix::process::kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        self.finish()
+    }
+
     pub fn line(&mut self) -> Result<String> {
         let mut line = String::new();
         self.output.read_line(&mut line)?;
@@ -97,23 +111,35 @@ impl Attached {
     }
 
     pub fn report(&self, tools: &Tools) -> Result<serde_json::Value> {
-        let output = Command::new(&tools.gpuprof).args(["report", "--json"]).arg(&self.recording).output()?;
-        Ok(serde_json::from_slice(&output.stdout)?)
+        tools.json(&["report"], &self.recording)
     }
+}
+
+/// One of the sizes in `/proc/PID/status`, in MiB; 0 once the process has exited.
+pub fn memory(pid: u32, field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.trim_matches([':', ' ', '\t', 'k', 'B']).parse().ok());
+    Ok(kib.unwrap_or(0.0) / 1024.0)
+}
+
+/// With those of the children that it has waited for.
+pub fn cpu_seconds(pid: u32) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    let ticks: f64 = fields.skip(11).take(4).filter_map(|field| field.parse::<f64>().ok()).sum();
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
 /// Waits for gpuprof to succeed, and returns its peak resident memory, in MiB.
 pub fn peak_until_exit(child: &mut Child) -> Result<f64> {
     let mut peak = 0.0;
     loop {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
-        let kib = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok());
-        peak = kib.unwrap_or(0.0f64).max(peak);
+        peak = memory(child.id(), "VmHWM")?.max(peak);
         if let Some(status) = child.try_wait()? {
             ensure!(status.success(), "gpuprof ended with {status}");
-            return Ok(peak / 1024.0);
+            return Ok(peak);
         }
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -5,7 +5,7 @@ mod packages;
 pub mod pythons;
 mod toolchain;
 
-pub use packages::{apt, conda, virtualenv};
+pub use packages::{apt, conda, unpacked, virtualenv};
 pub use toolchain::{bpf_linker, rust_source};
 
 use crate::as_root;
@@ -84,6 +84,9 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
         virtualenv(shell, &format!("extensions-{version}"), &python, &["cython", "greenlet"])?;
     }
     conda(shell, "go", &["go-nocgo"])?;
+    apt(shell, &["curl", "openssl", "systemd"])?;
+    unpacked(shell, "prometheus")?;
+    crate::clickhouse::install(shell)?;
     viewers(shell).map(drop)
 }
 

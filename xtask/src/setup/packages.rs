@@ -50,3 +50,13 @@ pub fn virtualenv(shell: &Shell, name: &str, python: &Path, packages: &[&str]) -
         Ok(cmd!(shell, "{uv} pip install {options...} --python {directory} {packages...}").run()?)
     })
 }
+
+/// A Debian package's files. Installed, it might start a server.
+pub fn unpacked(shell: &Shell, package: &str) -> Result<PathBuf> {
+    once(shell, package, package, |directory| {
+        let _inside = shell.push_dir(shell.create_dir(directory)?);
+        as_root(shell, "apt-get").args(["update", "-qq"]).run()?;
+        cmd!(shell, "apt-get download -qq {package}").run()?;
+        Ok(cmd!(shell, "sh -c 'dpkg-deb -x *.deb . && rm *.deb'").run()?)
+    })
+}

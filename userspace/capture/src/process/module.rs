@@ -15,9 +15,6 @@ use std::{
     sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
-/// How many files that no process maps any more are kept, in case one does again.
-const MAX_UNUSED: usize = 256;
-
 pub struct Module {
     pub id: u32,
     /// The same for copies of one build under one path, as in many containers. They share unwind rules and symbols.
@@ -172,9 +169,10 @@ impl Modules {
         }))
     }
 
-    pub fn close_unused(&mut self) {
+    /// Once there are more than `kept`.
+    pub fn close_unused(&mut self, kept: usize) {
         let is_unused = |module: &Arc<Module>| Arc::strong_count(module) == 1;
-        if self.open.values().filter(|module| is_unused(module)).count() > MAX_UNUSED {
+        if self.open.values().filter(|module| is_unused(module)).count() > kept {
             self.open.retain(|_, module| !is_unused(module));
         }
     }

@@ -77,13 +77,13 @@ fn record(
 ) -> io::Result<()> {
     let (mut segments, mut writer) = match output {
         Destination::File(file) => (None, Writer::<Sink>::new(Box::new(file))),
-        Destination::Spool(rotation) => {
-            let (segments, writer) = Segments::new(rotation);
-            (Some(segments), writer)
+        Destination::Spool(mut rotation) => {
+            let writer = rotation.open();
+            (Some((Segments::new(), rotation)), writer)
         }
     };
-    let write = |record, segments: &mut Option<Segments>, writer: &mut Writer<Sink>| match segments {
-        Some(segments) => _ = segments.write(record, writer),
+    let write = |record, segments: &mut Option<(Segments, _)>, writer: &mut Writer<Sink>| match segments {
+        Some((segments, _)) => _ = segments.write(record, writer),
         None => writer.write(record),
     };
     let mut namer = Namer::new(options);
@@ -113,7 +113,7 @@ fn record(
             Message::KeepStacks(kept) => stacks.retain(|key, _| kept.contains(key)),
             Message::Release(mounts) => drop(mounts),
             Message::Rotate => {
-                segments.iter_mut().for_each(|segments| segments.rotate(&mut writer));
+                segments.iter_mut().for_each(|(segments, rotation)| segments.rotate(rotation, &mut writer));
                 stacks.clear();
                 namer.start_over(options.embed_source);
             }

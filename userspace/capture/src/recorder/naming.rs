@@ -209,8 +209,8 @@ impl Namer {
 
     /// For a new file, whose ids are its own. Symbols that several files in a row did without are let go.
     pub fn start_over(&mut self, embed_source: bool) {
-        (self.native, self.python, self.kernel, self.sources) =
-            (Default::default(), Default::default(), Default::default(), Sources::new(embed_source));
+        (self.native, self.python, self.kernel) = Default::default();
+        self.sources.start_over(embed_source);
         self.modules.retain(|_, names| {
             names.idle_files += 1;
             names.idle_files < MAX_IDLE_FILES

@@ -4,7 +4,7 @@
 //! numbers of its own, so nothing here grows with the age of the capture.
 
 use gpuprof_recording::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     hash::{BuildHasher, RandomState},
     io::{self, Write},
@@ -20,14 +20,21 @@ pub struct Rotation {
     pub next: Box<dyn FnMut() -> Sink + Send>,
 }
 
+impl Rotation {
+    pub(super) fn open(&mut self) -> Writer<Sink> {
+        let mut sink = (self.next)();
+        let _ = sink.write_all(&header());
+        Writer::new(sink)
+    }
+}
+
 struct Known {
     start: Process,
     /// What each file must say of it again. The last of each kind holds, and for coverage all do.
     standing: Vec<Record>,
     in_file: Option<ProcessId>,
     has_ended: bool,
-    /// Its blocks are looked for only if it ever had one.
-    has_blocks: bool,
+    blocks: FxHashSet<BlockId>,
 }
 
 struct Block {
@@ -40,8 +47,8 @@ struct Block {
     is_older: bool,
 }
 
+#[derive(Default)]
 pub struct Segments {
-    next: Box<dyn FnMut() -> Sink + Send>,
     session: u64,
     /// The start, the allocators and the devices.
     preamble: Vec<Record>,
@@ -60,46 +67,8 @@ pub struct Segments {
 }
 
 impl Segments {
-    pub fn new(rotation: Rotation) -> (Self, Writer<Sink>) {
-        let (
-            preamble,
-            pools,
-            processes,
-            threads,
-            counts,
-            process_count,
-            threads_in_file,
-            blocks,
-            older,
-            copied,
-            progress,
-            earlier_losses,
-        ) = Default::default();
-        let session = RandomState::new().hash_one(());
-        let mut segments = Self {
-            next: rotation.next,
-            session,
-            preamble,
-            pools,
-            processes,
-            threads,
-            counts,
-            process_count,
-            threads_in_file,
-            blocks,
-            older,
-            copied,
-            progress,
-            earlier_losses,
-        };
-        let writer = segments.open();
-        (segments, writer)
-    }
-
-    fn open(&mut self) -> Writer<Sink> {
-        let mut sink = (self.next)();
-        let _ = sink.write_all(&header());
-        Writer::new(sink)
+    pub fn new() -> Self {
+        Self { session: RandomState::new().hash_one(()), ..Self::default() }
     }
 
     fn introduce(&self, record: Record, writer: &mut Writer<Sink>) {
@@ -110,12 +79,12 @@ impl Segments {
         }
     }
 
-    pub fn rotate(&mut self, writer: &mut Writer<Sink>) {
+    pub fn rotate(&mut self, rotation: &mut Rotation, writer: &mut Writer<Sink>) {
         writer.write(End { time: self.progress.time });
         let (current, mut kept, mut moved) =
             (writer.definitions(), Writer::new(io::sink()), FxHashMap::default());
         let _ = std::mem::replace(writer, Writer::new(Box::new(io::sink()))).finish();
-        *writer = self.open();
+        *writer = rotation.open();
         self.preamble.iter().for_each(|record| self.introduce(record.clone(), writer));
         // So that the file has its start at once.
         let _ = writer.flush();
@@ -158,6 +127,7 @@ impl Segments {
     }
 
     fn free(&mut self, id: BlockId, block: Block, time: Micros, writer: &mut Writer<Sink>) -> Option<()> {
+        self.processes.get_mut(&block.thread.process)?.blocks.remove(&id);
         writer.write(Free { time, block: id });
         let thread = block.is_older.then(|| self.thread(&block.thread, writer))??;
         let stack =
@@ -179,7 +149,13 @@ impl Segments {
                 let start = Process { origin: Origin::Found, ..start.clone() };
                 self.processes.insert(
                     ProcessId(self.counts.0),
-                    Known { start, standing: Vec::new(), in_file: None, has_ended: false, has_blocks: false },
+                    Known {
+                        start,
+                        standing: Vec::new(),
+                        in_file: None,
+                        has_ended: false,
+                        blocks: FxHashSet::default(),
+                    },
                 );
                 self.counts.0 += 1;
                 return None;
@@ -204,7 +180,7 @@ impl Segments {
             }
             Record::Allocation(it) if it.block != BlockId::UNTRACKED => {
                 let thread = self.threads.get(&it.at.thread)?.clone();
-                self.processes.get_mut(&thread.process)?.has_blocks = true;
+                self.processes.get_mut(&thread.process)?.blocks.insert(it.block);
                 self.blocks.insert(
                     it.block,
                     Block {
@@ -222,13 +198,12 @@ impl Segments {
             Record::ProcessEnd(end) => {
                 let known = self.processes.get_mut(&end.process)?;
                 known.has_ended = true;
-                let gone: Vec<_> = known
-                    .has_blocks
-                    .then(|| self.blocks.extract_if(|_, block| block.thread.process == end.process).collect())
-                    .unwrap_or_default();
-                // Among thousands of processes, what each held at its exit would drown what is still held.
-                for (id, block) in gone.into_iter().filter(|_| end.ending != Ending::OutOfMemory) {
-                    self.free(id, block, end.time, writer);
+                for id in std::mem::take(&mut known.blocks) {
+                    // Among thousands of processes, what each held at its exit would drown what is still held.
+                    if let Some(block) = self.blocks.remove(&id).filter(|_| end.ending != Ending::OutOfMemory)
+                    {
+                        self.free(id, block, end.time, writer);
+                    }
                 }
                 // One that was born and died without an event is not worth a record.
                 let known = &self.processes[&end.process];

@@ -31,6 +31,10 @@ impl Sources {
         }
     }
 
+    pub fn start_over(&mut self, embed: bool) {
+        *self = Self { names: std::mem::take(&mut self.names), ..Self::new(embed) };
+    }
+
     /// `loaded` is when the running code was made from this file, at the latest.
     pub fn embed(&mut self, home: &Home, path: &str, loaded: Option<SystemTime>, writer: &mut Writer<Sink>) {
         let file = writer.text(path);

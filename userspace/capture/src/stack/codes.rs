@@ -65,9 +65,14 @@ impl Codes {
             return;
         };
         if self.current.len() == GENERATION {
-            self.previous = std::mem::take(&mut self.current);
-            self.previous.keys().for_each(|&id| _ = self.sent.remove(id));
+            self.age();
         }
         self.current.insert(id, Arc::new(known));
+    }
+
+    /// Forgets those that have not been seen since the last time.
+    pub fn age(&mut self) {
+        self.previous = std::mem::take(&mut self.current);
+        self.previous.keys().for_each(|&id| _ = self.sent.remove(id));
     }
 }

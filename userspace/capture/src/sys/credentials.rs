@@ -14,10 +14,8 @@ impl Credentials {
     /// capabilities could then read what the user cannot.
     pub fn try_access<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         // SAFETY: it takes and returns an integer, and with an invalid id it only reports the current one.
-        self.access(|| {
-            (rustix::process::geteuid().is_root() && unsafe { libc::setfsuid(u32::MAX) } as u32 == self.uid)
-                .then(work)
-        })
+        let current = || unsafe { libc::setfsuid(u32::MAX) } as u32;
+        self.access(|| (rustix::process::geteuid().is_root() && current() == self.uid).then(work))
     }
 
     /// Runs `work` with this thread's access to files, and no other thread's, limited to the user's.

@@ -212,6 +212,9 @@ impl Tracker {
     /// Has the recorder start its next file. Call it just after a checkpoint.
     pub fn rotate(&mut self) {
         self.crashes = Crashes::default();
+        // What is held open would keep a file system busy long after its last process.
+        self.roster.modules.close_unused(0);
+        self.codes.age();
         self.teacher.forget_all();
         self.roster.processes.values_mut().for_each(|process| process.threads.clear());
         self.outbox.rotate();

@@ -21,6 +21,8 @@ use gpuprof_recording::{
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, path::PathBuf, sync::Arc};
 
+/// How many files that no process maps any more are kept, in case one does again.
+const MAX_UNUSED_FILES: usize = 256;
 const MAX_REMEMBERED_THREADS: usize = 1 << 16;
 
 pub struct Roster {
@@ -292,7 +294,7 @@ impl Roster {
     }
 
     pub(super) fn tidy(&mut self, outbox: &mut Outbox) {
-        self.modules.close_unused();
+        self.modules.close_unused(MAX_UNUSED_FILES);
         for report in self.uprobes.reports.try_iter() {
             match report {
                 Report::Covered { process, lens, since } => {

@@ -51,8 +51,8 @@ impl Diff {
                 flamegraph::write_difference(&pair, metric, output)
             })?;
         }
-        let (grouping, name) = self.choosing.grouping().unwrap_or((Grouping::OwnLine, "own line"));
+        let (grouping, name) = self.choosing.grouping().unwrap_or((Grouping::OwnLine, "own line".into()));
         let found = pair.diff(metric, grouping, self.tabling.top.unwrap_or(20));
-        self.tabling.print(&found, |out| diff::write(&after, &found, name, out))
+        self.tabling.print(&found, |out| diff::write(&after, &found, &name, out))
     }
 }

@@ -26,12 +26,13 @@ enum Sort {
 
 impl Summary {
     pub fn run(self) -> Result<()> {
-        let (grouping, name) = self.reading.choosing.grouping().unwrap_or((Grouping::Function, "function"));
+        let (grouping, name) =
+            self.reading.choosing.grouping().unwrap_or((Grouping::Function, "function".into()));
         let profile = self.storing.profile(&self.reading)?;
         let view = self.reading.view(&profile);
         let metric = self.reading.choosing.checked_metric(&profile)?;
         let summary =
             view.summary(metric, grouping, self.sort == Sort::Total, self.tabling.top.unwrap_or(20));
-        self.tabling.print(&summary, |out| gpuprof_report::summary::write(&view, &summary, name, out))
+        self.tabling.print(&summary, |out| gpuprof_report::summary::write(&view, &summary, &name, out))
     }
 }

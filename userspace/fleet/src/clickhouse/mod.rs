@@ -1,6 +1,7 @@
 //! ClickHouse, over its HTTP interface. No value is ever part of a statement: rows go as JSON, and the
 //! rest as parameters.
 
+mod answer;
 mod insert;
 mod query;
 
@@ -20,6 +21,9 @@ const KINDS: [(FrameKind, &str); 6] = [
     (FrameKind::Marker, "marker"),
     (FrameKind::Gpu, "gpu"),
 ];
+
+/// The metric of the rows that count what a full buffer lost.
+const LOST: &str = "lost-events";
 
 pub struct Server(pub Client);
 

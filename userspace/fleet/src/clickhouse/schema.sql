@@ -25,5 +25,5 @@ CREATE TABLE IF NOT EXISTS gpuprof_samples (
     value Int64 CODEC(T64, ZSTD),
     batch UInt64 CODEC(ZSTD),
     INDEX by_time time TYPE minmax GRANULARITY 1
-) ENGINE = MergeTree PARTITION BY toDate(time) ORDER BY (service, time, host, metric) TTL time + INTERVAL 30 DAY
+) ENGINE = MergeTree PARTITION BY toDate(time) ORDER BY (service, metric, time, host) TTL time + INTERVAL 30 DAY
 SETTINGS non_replicated_deduplication_window = 10000, ttl_only_drop_parts = 1;

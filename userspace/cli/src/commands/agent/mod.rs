@@ -134,27 +134,15 @@ impl Agent {
             })?;
             console::say(&format!("gpuprof: listening on http://{address}"));
         }
-        clickhouse
-            .into_iter()
-            .try_for_each(|server| shipper::start(&spool, Inserter::new(server)))
-            .map_err(unusable)?;
-        pyroscope
-            .into_iter()
-            .try_for_each(|client| {
-                shipper::start(
-                    &spool,
-                    Pusher(client.with_header("Connect-Protocol-Version", Some("1".into()))),
-                )
-            })
-            .map_err(unusable)?;
+        let shippers = [
+            clickhouse.map(|server| shipper::start(&spool, Inserter::new(server))),
+            pyroscope.map(|client| shipper::start(&spool, Pusher::new(client))),
+        ];
+        let shippers: Vec<_> = shippers.into_iter().flatten().collect::<Result<_, _>>().map_err(unusable)?;
         let mut watch = Watch { spool: spool.clone(), said: Vec::new() };
-        capture
-            .spool(
-                target,
-                Rotation { length: self.rotate, next: Box::new(move || spool.next()) },
-                &mut watch,
-            )?
-            .wait();
+        let rotation = Rotation { length: self.rotate, next: Box::new(move || spool.next()) };
+        capture.spool(target, rotation, &mut watch)?.wait();
+        shipper::linger(&watch.spool, &shippers);
         Ok(())
     }
 }

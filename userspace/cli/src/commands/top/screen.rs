@@ -32,6 +32,8 @@ pub struct Screen {
     order: Order,
     /// Which of the board's tables shows.
     table: usize,
+    /// Whether there is the one by process.
+    is_everything: bool,
     is_paused: bool,
     filter: String,
     is_typing: bool,
@@ -55,7 +57,7 @@ fn share(history: &VecDeque<u64>) -> [String; 2] {
 impl Screen {
     /// Most of a whole machine's code is nobody's own, so that starts by process.
     pub fn new(is_everything: bool) -> Self {
-        Self { table: if is_everything { 2 } else { 0 }, ..Self::default() }
+        Self { table: if is_everything { 2 } else { 0 }, is_everything, ..Self::default() }
     }
 
     pub fn show(&mut self, board: Board) {
@@ -106,7 +108,7 @@ impl Screen {
             (KeyCode::Char('c'), _) => self.order = Order::Cpu,
             (KeyCode::Char('m'), _) => self.order = Order::Growth,
             (KeyCode::Char('g'), _) => self.order = Order::Gpu,
-            (KeyCode::Char('f'), _) => self.table = (self.table + 1) % TABLES.len(),
+            (KeyCode::Char('f'), _) => self.table = (self.table + 1) % (2 + usize::from(self.is_everything)),
             (KeyCode::Char(' ' | 'p'), _) => self.is_paused ^= true,
             (KeyCode::Char('/'), None) => self.is_typing = true,
             _ => {}

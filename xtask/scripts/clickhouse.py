@@ -1,0 +1,50 @@
+"""The part of ClickHouse's HTTP interface that gpuprof uses, on chdb. Usage: clickhouse.py DIRECTORY PORT"""
+
+import gzip
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+from chdb.session import Session
+
+STATUSES = {"UNKNOWN_TABLE": 404, "UNKNOWN_DATABASE": 404, "CANNOT_PARSE": 400, "SYNTAX_ERROR": 400}
+session = Session(sys.argv[1])
+
+
+def execute(database: str, options: dict[str, str], body: str) -> bytes:
+    statement = options.pop("query", "") + "\n" + body
+    parameters = {name[6:]: options.pop(name) for name in list(options) if name.startswith("param_")}
+    session.query(f"USE `{database}`")
+    try:
+        for name, value in options.items():
+            session.query(f"SET {name} = '{value}'")
+        result = session.query(statement, "TabSeparated", params=parameters)
+        return bytes(result.bytes()) if result else b""
+    finally:
+        for name in options:
+            session.query(f"SET {name} = DEFAULT")
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers["Content-Encoding"] == "gzip":
+            body = gzip.decompress(body)
+        options = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
+        try:
+            status, answer = 200, execute(self.headers.get("X-ClickHouse-Database", "default"), options, body.decode())
+        except RuntimeError as error:
+            status = next((status for name, status in STATUSES.items() if name in str(error)), 500)
+            answer = str(error).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+server = HTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
+print(f"ready at http://127.0.0.1:{server.server_port}", flush=True)
+server.serve_forever()
