@@ -63,6 +63,22 @@ impl Elf {
         })
     }
 
+    /// Every function, with where in the file its name is. This reads no string table.
+    pub fn functions(&self) -> impl Iterator<Item = (u64, Symbol)> {
+        [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().filter_map(|kind| self.table(kind)).flat_map(|table| {
+            let strings = self
+                .sections()
+                .and_then(|all| Some(all.section(table.string_section()).ok()?.sh_offset.get(LE)));
+            let functions = table
+                .symbols()
+                .iter()
+                .filter(|it| matches!(it.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC));
+            functions.filter_map(move |symbol| {
+                Some((strings?.checked_add(symbol.st_name(LE).into())?, Symbol::defined(symbol)?))
+            })
+        })
+    }
+
     /// Whether the file takes this symbol from another.
     pub fn imports(&self, name: &str) -> bool {
         self.table(elf::SHT_DYNSYM).is_some_and(|table| {

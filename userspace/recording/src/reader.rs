@@ -9,6 +9,13 @@ use std::{
     io::{self, Read},
 };
 
+/// What has been read may weigh this much, and this many times its size in the file on top.
+const FREE_WEIGHT: u64 = 128 << 20;
+const MOST_EXPANSION: u64 = 256;
+const TRUST: &str = "GPUPROF_TRUST_RECORDING";
+/// Twice the largest that gpuprof writes, which is a source file.
+const LARGEST_RECORD: usize = 4 << 20;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it is not a gpuprof recording; make one with `gpuprof attach` or `gpuprof run`")]
@@ -23,7 +30,11 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Damage {
     Cut,
-    Corrupt { offset: u64 },
+    Corrupt {
+        offset: u64,
+    },
+    /// It would take far more memory than its size accounts for.
+    Inflated,
 }
 
 impl fmt::Display for Damage {
@@ -31,6 +42,10 @@ impl fmt::Display for Damage {
         match self {
             Self::Cut => write!(out, "the recording was cut short, or is still being written"),
             Self::Corrupt { offset } => write!(out, "the recording is damaged from byte {offset} on"),
+            Self::Inflated => write!(
+                out,
+                "the recording unpacks to over {MOST_EXPANSION} times its size, so the rest is not read (if you trust it, set {TRUST}=1)"
+            ),
         }
     }
 }
@@ -44,6 +59,9 @@ pub struct Reader<R> {
     done: bool,
     damage: Option<Damage>,
     tables: Tables,
+    /// Roughly the memory that a view may need for the records so far.
+    weight: u64,
+    most_expansion: u64,
 }
 
 impl<R: Read> Reader<R> {
@@ -59,8 +77,19 @@ impl<R: Read> Reader<R> {
         {
             return Err(Error::TooNew(version));
         }
-        let tables = Tables::default();
-        Ok(Self { input, chunk: Vec::new(), position: 0, span: (12, 12), done: false, damage: None, tables })
+        let (tables, most_expansion) =
+            (Tables::default(), std::env::var_os(TRUST).map_or(MOST_EXPANSION, |_| u64::MAX));
+        Ok(Self {
+            input,
+            chunk: Vec::new(),
+            position: 0,
+            span: (12, 12),
+            done: false,
+            damage: None,
+            tables,
+            weight: 0,
+            most_expansion,
+        })
     }
 
     /// The next record. Every id in it is in [`Self::tables`], as is what it defines.
@@ -71,6 +100,12 @@ impl<R: Read> Reader<R> {
                 continue;
             }
             match self.decode() {
+                Ok(_)
+                    if self.weight.saturating_sub(FREE_WEIGHT)
+                        > self.span.1.saturating_mul(self.most_expansion) =>
+                {
+                    self.stop(Damage::Inflated)
+                }
                 Ok(None) => {}
                 Ok(Some(record)) if self.tables.admit(&record) => {
                     self.done = matches!(record, Record::End(_));
@@ -97,7 +132,12 @@ impl<R: Read> Reader<R> {
     fn decode(&mut self) -> postcard::Result<Option<Record>> {
         let ((kind, body), rest) = postcard::take_from_bytes::<(u32, &[u8])>(&self.chunk[self.position..])?;
         self.position = self.chunk.len() - rest.len();
-        Record::decode(kind, body)
+        if body.len() > LARGEST_RECORD {
+            return Err(postcard::Error::DeserializeBadEncoding);
+        }
+        let record = Record::decode(kind, body)?;
+        self.weight += (body.len() + record.as_ref().map_or(16, |record| self.tables.weigh(record))) as u64;
+        Ok(record)
     }
 
     fn stop(&mut self, damage: Damage) {

@@ -6,6 +6,8 @@ use std::{iter, ops::Index};
 
 /// The most frames in a stack. Views work on whole stacks, so a deeper one would make them quadratic.
 const MAX_DEPTH: u16 = 16384;
+/// No name or path that gpuprof records is longer.
+const MAX_TEXT: usize = 32 << 10;
 
 #[derive(Clone, Debug)]
 pub struct ProcessInfo {
@@ -29,8 +31,8 @@ impl ProcessInfo {
 pub struct Tables {
     texts: Vec<Box<str>>,
     pub frames: Vec<Frame>,
-    /// With their depths.
-    stacks: Vec<(Stack, u16)>,
+    /// Each with its depth, and whether an event has had it.
+    stacks: Vec<(Stack, u16, bool)>,
     pub processes: Vec<ProcessInfo>,
     pub threads: Vec<Thread>,
     pub allocators: Vec<Allocator>,
@@ -42,7 +44,7 @@ impl Default for Tables {
         Self {
             texts: vec!["".into()],
             frames: Vec::new(),
-            stacks: vec![(Stack { parent: StackId::EMPTY, frame: FrameId(0) }, 0)],
+            stacks: vec![(Stack { parent: StackId::EMPTY, frame: FrameId(0) }, 0, false)],
             processes: Vec::new(),
             threads: Vec::new(),
             allocators: Vec::new(),
@@ -55,10 +57,28 @@ impl Tables {
     /// The stack's frames, from its leaf to its root.
     pub fn leaf_first(&self, mut stack: StackId) -> impl Iterator<Item = FrameId> {
         iter::from_fn(move || {
-            let (node, _) = (stack != StackId::EMPTY).then(|| self.stacks[stack.index()])?;
+            let (node, ..) = (stack != StackId::EMPTY).then(|| self.stacks[stack.index()])?;
             stack = node.parent;
             Some(node.frame)
         })
+    }
+
+    /// Roughly the memory that a record makes a view take, beyond its own bytes.
+    pub(crate) fn weigh(&mut self, record: &Record) -> usize {
+        match record {
+            Record::Source(source) => 64 * source.content.iter().filter(|&&byte| byte == b'\n').count(),
+            Record::Identity(identity) => 32 * identity.command.len(),
+            Record::Baseline(baseline) => 64 * baseline.regions.len(),
+            Record::Process(_) | Record::Thread(_) | Record::Frame(_) | Record::Notice(_) => 512,
+            // Views spell out each stack that is used, once.
+            _ => match record.moment().and_then(|at| self.stacks.get_mut(at.stack.index())) {
+                Some((_, depth, is_used)) if !*is_used => {
+                    *is_used = true;
+                    32 + 8 * usize::from(*depth)
+                }
+                _ => 32,
+            },
+        }
     }
 
     /// Takes in what a record defines. Refuses one that refers to something undefined.
@@ -67,9 +87,14 @@ impl Tables {
             return false;
         }
         match record {
+            Record::Text(Text(text)) if text.len() > MAX_TEXT => {
+                self.texts.push(format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT)]).into())
+            }
             Record::Text(Text(text)) => self.texts.push(text.as_str().into()),
             Record::Frame(frame) => self.frames.push(*frame),
-            Record::Stack(stack) => self.stacks.push((*stack, self.stacks[stack.parent.index()].1 + 1)),
+            Record::Stack(stack) => {
+                self.stacks.push((*stack, self.stacks[stack.parent.index()].1 + 1, false))
+            }
             Record::Source(source) => drop(self.sources.insert(source.file, Source::decode(&source.content))),
             Record::Process(start) => {
                 let identity =
@@ -106,7 +131,7 @@ impl Tables {
             Record::Frame(frame) => [&frame.name, &frame.file, &frame.library].into_iter().all(text),
             Record::Stack(stack) => {
                 let has_room =
-                    self.stacks.get(stack.parent.index()).is_some_and(|&(_, depth)| depth < MAX_DEPTH);
+                    self.stacks.get(stack.parent.index()).is_some_and(|&(_, depth, _)| depth < MAX_DEPTH);
                 has_room && stack.frame.index() < self.frames.len()
             }
             Record::Source(source) => text(&source.file),

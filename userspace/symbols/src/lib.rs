@@ -4,16 +4,14 @@
 mod debug_file;
 mod demangle;
 mod kernel;
+mod table;
 
 pub use debug_file::DebugFile;
 pub use kernel::KernelSymbols;
 
 use blazesym::{
     helper::ElfResolver,
-    symbolize::{
-        CodeInfo, FindSymOpts, Input, ResolvedSym, SrcLang, Symbolize, Symbolizer,
-        source::{self, Source},
-    },
+    symbolize::{CodeInfo, FindSymOpts, SrcLang, Symbolize},
 };
 use demangle::demangle;
 pub use demangle::kernel_name;
@@ -23,6 +21,7 @@ use std::{
     os::fd::AsRawFd,
     panic::{AssertUnwindSafe, catch_unwind},
 };
+use table::Table;
 
 #[derive(Debug, PartialEq)]
 pub struct Function {
@@ -36,13 +35,9 @@ pub struct Place {
     pub line: u32,
 }
 
-/// The names in one file.
-pub struct Symbols {
-    /// The separate debug file's, if there is one, and then the file's own.
-    resolvers: Vec<(String, ElfResolver)>,
-    /// For reading symbol tables alone.
-    symbolizer: Symbolizer,
-}
+/// The names in one file: by its separate debug file, if there is one, and then by the file itself.
+#[derive(Default)]
+pub struct Symbols(Vec<(Table, Option<ElfResolver>)>);
 
 /// A corrupt file must cost only its own names, whatever the parser makes of it.
 fn guarded<T>(work: impl FnOnce() -> blazesym::Result<T>) -> Option<T> {
@@ -51,49 +46,48 @@ fn guarded<T>(work: impl FnOnce() -> blazesym::Result<T>) -> Option<T> {
 }
 
 impl Symbols {
-    /// The files must stay open for as long as this is in use.
-    pub fn open<'a>(files: impl IntoIterator<Item = &'a File>) -> Self {
-        let open = |file: &File| {
-            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-            guarded(|| ElfResolver::open_with_debug_dirs(&path, [""; 0])).map(|resolver| (path, resolver))
-        };
-        let symbolizer = Symbolizer::builder().enable_auto_reload(false).enable_code_info(false).build();
-        Self { resolvers: files.into_iter().filter_map(open).collect(), symbolizer }
+    /// Its DWARF is used if it has no more than `most_dwarf` bytes of it. Returns whether it is.
+    pub fn add(&mut self, file: File, elf: &Elf, most_dwarf: usize) -> bool {
+        let has_lines = elf.section(".debug_info").is_some_and(|dwarf| dwarf.bytes.len() <= most_dwarf);
+        let table = Table::new(file, elf);
+        let path = format!("/proc/self/fd/{}", table.file.as_raw_fd());
+        let open = || guarded(|| ElfResolver::open_with_debug_dirs(&path, [""; 0]));
+        let resolver = (has_lines || elf.section(".gnu_debugdata").is_some()).then(open).flatten();
+        self.0.push((table, resolver));
+        has_lines
     }
 
     /// The functions at `address` in `elf`, outermost first; none if it cannot be named.
     /// `function_start` is where the unwind tables say that its function starts.
     pub fn find(&self, elf: &Elf, address: u64, function_start: Option<u64>) -> Vec<Function> {
-        // A symbol without a size is only the nearest label, which may be far behind. DWARF gives a
-        // function that is in several pieces neither a size nor an address.
-        let is_credible = |symbol: &ResolvedSym| {
-            let is_near = symbol.addr == 0 || function_start.is_none_or(|start| start <= symbol.addr);
-            !symbol.name.is_empty() && (symbol.size.is_some() || is_near)
-        };
-        let mut found = self.resolvers.iter().filter_map(|(path, resolver)| {
-            let symbol = guarded(|| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok()?;
-            is_credible(&symbol).then_some((path, symbol))
+        let found = self.0.iter().find_map(|(table, resolver)| {
+            let by_linker = || table.find(address, function_start);
+            let Some(symbol) = resolver.as_ref().and_then(|resolver| {
+                let symbol =
+                    guarded(|| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok()?;
+                // DWARF gives a function that is in several pieces neither a size nor an address.
+                let is_near = symbol.addr == 0 || function_start.is_none_or(|start| start <= symbol.addr);
+                (!symbol.name.is_empty() && (symbol.size.is_some() || is_near)).then_some(symbol)
+            }) else {
+                let (name, start) = by_linker()?;
+                return Some(vec![Function { name: public_name(elf, &name, start), place: None }]);
+            };
+            // DWARF calls a C++ function that is local to its file by the last part of its name alone.
+            let is_bare = symbol.lang == SrcLang::Cpp && !symbol.name.starts_with("_Z");
+            let (name, start) =
+                is_bare.then(by_linker).flatten().unwrap_or((symbol.name.into(), symbol.addr));
+            let outer = Function {
+                name: public_name(elf, &name, start),
+                place: symbol.code_info.as_deref().and_then(place),
+            };
+            let inlined =
+                symbol.inlined.iter().filter(|function| !function.name.is_empty()).map(|function| Function {
+                    name: demangle(function.name.trim_start_matches(GLIBC_INTERNAL)),
+                    place: function.code_info.as_ref().and_then(place),
+                });
+            Some([outer].into_iter().chain(inlined).collect())
         });
-        let Some((path, symbol)) = found.next() else { return Vec::new() };
-        // DWARF calls a C++ function that is local to its file by the last part of its name alone.
-        let is_bare = symbol.lang == SrcLang::Cpp && !symbol.name.starts_with("_Z");
-        let name = is_bare.then(|| self.linker_name(path, address)).flatten();
-        let outer = Function {
-            name: demangle(name.as_deref().unwrap_or_else(|| public_name(elf, &symbol))),
-            place: symbol.code_info.as_deref().and_then(place),
-        };
-        let inlined =
-            symbol.inlined.iter().filter(|function| !function.name.is_empty()).map(|function| Function {
-                name: demangle(function.name.trim_start_matches(GLIBC_INTERNAL)),
-                place: function.code_info.as_ref().and_then(place),
-            });
-        [outer].into_iter().chain(inlined).collect()
-    }
-
-    fn linker_name(&self, path: &str, address: u64) -> Option<String> {
-        let source = Source::Elf(source::Elf { debug_syms: false, ..source::Elf::new(path) });
-        let found = guarded(|| self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)))?;
-        found.into_sym().filter(|symbol| symbol.size.is_some()).map(|symbol| symbol.name.into_owned())
+        found.unwrap_or_default()
     }
 }
 
@@ -105,10 +99,12 @@ fn place(info: &CodeInfo) -> Option<Place> {
 const GLIBC_INTERNAL: &str = "__GI_";
 
 /// C libraries know a function by several names. This prefers `malloc` to `__GI___libc_malloc`.
-fn public_name<'a>(elf: &Elf, symbol: &ResolvedSym<'a>) -> &'a str {
-    let name = symbol.name.trim_start_matches(GLIBC_INTERNAL);
+fn public_name(elf: &Elf, symbol: &str, address: u64) -> String {
+    let name = symbol.trim_start_matches(GLIBC_INTERNAL);
     let mut shorter = ["__libc_", "_IO_", "___", "__"].iter().filter_map(|prefix| name.strip_prefix(prefix));
-    shorter
-        .find(|short| elf.exported(short).is_some_and(|found| found.address == symbol.addr))
-        .unwrap_or(name)
+    demangle(
+        shorter
+            .find(|short| elf.exported(short).is_some_and(|found| found.address == address))
+            .unwrap_or(name),
+    )
 }

@@ -35,8 +35,14 @@ pub struct Probes {
 impl Probes {
     pub fn load(options: &Options) -> Result<Self, Error> {
         let exact = options.sample_bytes == 0 && options.probes(Lens::Heap);
-        let ring =
-            options.buffer_bytes.unwrap_or(if exact { 128 << 20 } else { 16 << 20 }).next_power_of_two();
+        let usual = match () {
+            () if exact => 128 << 20,
+            () if options.is_frugal && !options.probes(Lens::Heap) => {
+                (kernel::cpus()?.len() as u32).clamp(16, 128) << 18
+            }
+            () => 16 << 20,
+        };
+        let ring = options.buffer_bytes.unwrap_or(usual).next_power_of_two();
         let block_capacity = match () {
             () if exact => 1 << 21,
             () if options.probes(Lens::Heap) => 1 << 18,

@@ -79,6 +79,8 @@ pub struct Modules {
     open: FxHashMap<(u64, u64), Arc<Module>>,
     vdso: Option<Arc<Module>>,
     count: u32,
+    /// How many pages of files gpuprof had resident when it last gave them back.
+    resident: u64,
 }
 
 impl Modules {
@@ -167,6 +169,17 @@ impl Modules {
             tables,
             python,
         }))
+    }
+
+    /// Unwind rules and names are cached, so most pages of a file are needed only once.
+    pub fn release_pages(&mut self) {
+        const SLACK: u64 = 1024;
+        let resident =
+            || procfs::process::Process::myself().and_then(|own| own.statm()).map_or(0, |it| it.shared);
+        if resident() > self.resident + SLACK {
+            self.open.values().for_each(|module| mapped::release(module.elf.data()));
+            self.resident = resident();
+        }
     }
 
     /// Once there are more than `kept`.

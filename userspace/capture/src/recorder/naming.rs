@@ -19,6 +19,8 @@ use std::{
 const KERNEL: &str = "[kernel]";
 const MAX_CACHED_FRAMES: usize = 1 << 18;
 const MAX_IDLE_FILES: u32 = 10;
+/// On a whole machine, lines are had only of own code, and only where its DWARF is no larger than this.
+const FRUGAL_DWARF: usize = 32 << 20;
 
 /// How the names begin of the kernel's ways into a probe: the breakpoint, the single step, the return's
 /// system call, the upkeep of uprobes, and a tracepoint's program.
@@ -41,8 +43,6 @@ struct ModuleNames {
     symbols: Symbols,
     /// By address, the versions of `memcpy` and its kin, which have no symbols in a stripped C library.
     variants: FxHashMap<u64, String>,
-    /// The symbols are read through these, which outlive the module that they came from.
-    _files: Vec<File>,
     idle_files: u32,
     has_dwarf: bool,
     is_installed: bool,
@@ -66,6 +66,7 @@ pub struct Namer {
     sources: Sources,
     /// `None` if debug files are not looked for.
     own_home: Option<Home>,
+    is_frugal: bool,
 }
 
 fn plain(kind: FrameKind, name: &str, library: &str, writer: &mut Writer<Sink>) -> Frame {
@@ -83,6 +84,7 @@ impl Namer {
             kernel_symbols: KernelSymbols::default(),
             sources: Sources::new(options.embed_source),
             own_home: options.thorough_names.then(Home::own),
+            is_frugal: options.is_frugal,
         }
     }
 
@@ -126,7 +128,7 @@ impl Namer {
                 let names = self
                     .modules
                     .entry(module.build)
-                    .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref()));
+                    .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref(), self.is_frugal));
                 let functions = names.symbols.find(&module.elf, *address, None);
                 let marked = functions.iter().find_map(|function| kernel_name(&function.name, false));
                 marked.or_else(|| kernel_name(&functions.first()?.name, *is_certain))
@@ -163,7 +165,7 @@ impl Namer {
             let names = self
                 .modules
                 .entry(module.build)
-                .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref()));
+                .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref(), self.is_frugal));
             names.idle_files = 0;
             let start = module.tables.function(&module.elf, address).map(|function| function.start);
             let mut functions = names.symbols.find(&module.elf, address, start);
@@ -228,12 +230,9 @@ impl Namer {
 }
 
 impl ModuleNames {
-    fn open(module: &Arc<Module>, own_home: Option<&Home>) -> Self {
+    fn open(module: &Arc<Module>, own_home: Option<&Home>, is_frugal: bool) -> Self {
         let search = DebugFile(&module.elf);
-        let check = |file: File| {
-            let elf = Elf::parse(mapped::map(&file).ok()?).ok().filter(|elf| search.matches(elf))?;
-            Some((file, elf.has_dwarf()))
-        };
+        let parse = |file: File| Some((Elf::parse(mapped::map(&file).ok()?).ok()?, file));
         let candidates = if module.elf.has_dwarf() || own_home.is_none() {
             Vec::new()
         } else {
@@ -243,9 +242,19 @@ impl ModuleNames {
         let in_host = candidates.iter().take(1).filter(|path| path.starts_with("/usr/lib/debug/.build-id"));
         let places =
             candidates.iter().map(|path| (&*module.home, path)).chain(own_home.into_iter().zip(in_host));
-        let (debug_file, has_dwarf) =
-            places.filter_map(|(home, path)| home.open(path)).find_map(check).unzip();
-        let files: Vec<_> = debug_file.into_iter().chain(module.file.try_clone()).collect();
+        let debug_file =
+            places.filter_map(|(home, path)| parse(home.open(path)?)).find(|found| search.matches(&found.0));
+        let is_installed = module.python.is_some() || ownership::is_installed(&module.home, &module.path);
+        let most_dwarf = match (is_frugal, is_installed) {
+            (false, _) => usize::MAX,
+            (true, false) => FRUGAL_DWARF,
+            (true, true) => 0,
+        };
+        let (mut symbols, mut has_dwarf) = (Symbols::default(), false);
+        // Each is mapped anew, so that the pages of its symbol table do not stay resident.
+        for (elf, file) in debug_file.into_iter().chain(module.file.try_clone().ok().and_then(parse)) {
+            has_dwarf |= symbols.add(file, &elf, most_dwarf);
+        }
         let mut indirect: Vec<_> = module
             .elf
             .exported("gnu_get_libc_version")
@@ -261,11 +270,10 @@ impl ModuleNames {
         Self {
             module: Arc::downgrade(module),
             variants: variants.collect(),
-            symbols: Symbols::open(&files),
-            _files: files,
+            symbols,
             idle_files: 0,
-            has_dwarf: has_dwarf.unwrap_or(module.elf.has_dwarf()),
-            is_installed: module.python.is_some() || ownership::is_installed(&module.home, &module.path),
+            has_dwarf,
+            is_installed,
         }
     }
 }

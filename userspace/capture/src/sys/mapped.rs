@@ -11,6 +11,12 @@ pub fn map(file: &File) -> io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
+/// Gives back the pages of a mapping that [`map`] made. They are read again when they are next needed.
+pub fn release(mapping: &[u8]) {
+    // SAFETY: the mapping is read-only, so no byte of it changes.
+    unsafe { libc::madvise(mapping.as_ptr().cast_mut().cast(), mapping.len(), libc::MADV_DONTNEED) };
+}
+
 /// Touching a mapped page that is past the end of its file raises SIGBUS. This puts zeros there.
 fn survive_truncation() {
     extern "C" fn on_bus_error(_: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {

@@ -295,6 +295,7 @@ impl Roster {
 
     pub(super) fn tidy(&mut self, outbox: &mut Outbox) {
         self.modules.close_unused(MAX_UNUSED_FILES);
+        self.modules.release_pages();
         for report in self.uprobes.reports.try_iter() {
             match report {
                 Report::Covered { process, lens, since } => {

@@ -102,11 +102,6 @@ impl Agent {
         }
         Ok(Options {
             frequency: self.sensing.frequency.unwrap_or(19),
-            buffer_bytes: options.buffer_bytes.or(options
-                .probed
-                .as_ref()
-                .filter(|names| names.is_empty())
-                .map(|_| 8 << 20)),
             labels: self.label.iter().cloned().collect(),
             duty: Duty { time: self.duty, hosts: self.host_share },
             ..options

@@ -1,0 +1,48 @@
+//! A file's symbol table, by address. Names stay in the file until they are asked for: libtorch has 60 MiB of them.
+
+use gpuprof_elf::{Elf, Symbol};
+use std::{cmp::Reverse, fs::File, os::unix::fs::FileExt};
+
+/// A mangled name that is longer is cut.
+const LONGEST_NAME: usize = 16 << 10;
+
+struct Entry {
+    address: u64,
+    /// In the file.
+    name: u64,
+    size: u32,
+}
+
+pub struct Table {
+    pub file: File,
+    entries: Vec<Entry>,
+}
+
+impl Table {
+    pub fn new(file: File, elf: &Elf) -> Self {
+        let entry = |(name, symbol): (u64, Symbol)| Entry {
+            address: symbol.address,
+            name,
+            size: symbol.size.try_into().unwrap_or(u32::MAX),
+        };
+        let mut entries: Vec<_> = elf.functions().map(entry).collect();
+        entries.sort_by_key(|entry| (entry.address, Reverse(entry.size)));
+        entries.dedup_by_key(|entry| entry.address);
+        entries.shrink_to_fit();
+        Self { file, entries }
+    }
+
+    /// The name and start of the function at an address. A symbol without a size is only the nearest label,
+    /// which may be far behind, so it counts only from `function_start` on.
+    pub fn find(&self, address: u64, function_start: Option<u64>) -> Option<(String, u64)> {
+        let entry = &self.entries[self.entries.partition_point(|it| it.address <= address).checked_sub(1)?];
+        let covers = match entry.size {
+            0 => function_start.is_none_or(|start| start <= entry.address),
+            size => address - entry.address < size.into(),
+        };
+        let mut bytes = vec![0; covers.then_some(LONGEST_NAME)?];
+        self.file.read_at(&mut bytes, entry.name).ok()?;
+        let name = bytes.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
+        Some((String::from_utf8_lossy(name).into(), entry.address))
+    }
+}
