@@ -1,4 +1,5 @@
 // Nothing but malloc and free. Prints the rounds done in each half second. With a count, keeps that many blocks.
+// With TRAPS set, a round is two calls that the probes trap and then ignore.
 #include "truth.h"
 
 int main(int count, char **words) {
@@ -7,10 +8,11 @@ int main(int count, char **words) {
         for (long left = atol(words[1]); left > 0; left--) *(volatile char *)malloc(100) = 1;
         return 0;
     }
+    int only_traps = getenv("TRAPS") != NULL;
     for (int half = 0; half < 8; half++) {
         long rounds = 0;
         for (double end = seconds_on(CLOCK_MONOTONIC) + 0.5; seconds_on(CLOCK_MONOTONIC) < end; rounds += 1000)
-            for (int round = 0; round < 1000; round++) free(malloc(100));
+            for (int round = 0; round < 1000; round++) free(only_traps ? (free(NULL), NULL) : malloc(100));
         printf("%ld\n", rounds);
     }
     return 0;

@@ -1,17 +1,19 @@
 //! The rig for tests that run real programs under real probes. They need root, and what
 //! `cargo xtask setup` installs. Every process that is probed is one that the test started.
 
+mod cgroup;
 mod pythons;
 mod recording;
 mod rig;
 mod running;
 mod suite;
 
+pub use cgroup::Cgroup;
 pub use pythons::Python;
 pub use recording::{Recording, Stacks};
 pub use rig::{NOBODY, Rig, gpuprof_path, line_of, program};
 pub use running::{Finished, Running, wait_until};
-pub use suite::{Suite, skip};
+pub use suite::{Suite, effort, skip};
 
 /// Asserts that a figure is within a share of the truth.
 #[track_caller]

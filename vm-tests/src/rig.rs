@@ -31,6 +31,8 @@ pub fn line_of(name: &str, mark: &str) -> String {
 pub struct Rig {
     directory: tempfile::TempDir,
     recordings: AtomicU32,
+    /// What comes before `cc` and `c++`, to build for another processor.
+    pub toolchain: std::sync::OnceLock<String>,
 }
 
 impl Rig {
@@ -40,7 +42,7 @@ impl Rig {
         }
         let directory = tempfile::Builder::new().prefix("gpuprof-test-").tempdir().unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
-        Self { directory, recordings: AtomicU32::new(0) }
+        Self { directory, recordings: AtomicU32::new(0), toolchain: Default::default() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -63,6 +65,14 @@ impl Rig {
         self.command(gpuprof_path())
     }
 
+    /// Go's command, which fetches nothing.
+    pub fn go(&self, arguments: &str) -> String {
+        let go = xtask::setup::cache().join("go").display().to_string();
+        self.shell(&format!(
+            "CGO_ENABLED=0 GOTOOLCHAIN=local PPROF_TMPDIR=. GOCACHE={go}/cache {go}/bin/go {arguments}"
+        ))
+    }
+
     /// A copy that any user can run, wherever the repository is.
     pub fn public_gpuprof(&self) -> PathBuf {
         fs::copy(gpuprof_path(), self.path("gpuprof")).unwrap();
@@ -77,7 +87,8 @@ impl Rig {
 
     /// Builds a program as a release would be: optimised, and without frame pointers.
     pub fn compile(&self, source: &str, output: &str, flags: &[&str]) -> String {
-        let mut compiler = self.command(if source.ends_with(".cpp") { "c++" } else { "cc" });
+        let name = if source.ends_with(".cpp") { "c++" } else { "cc" };
+        let mut compiler = self.command(self.toolchain.get().cloned().unwrap_or_default() + name);
         compiler
             .args(["-O2", "-g", "-fomit-frame-pointer", "-fno-builtin", "-pthread", "-I"])
             .arg(program(""));

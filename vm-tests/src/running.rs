@@ -11,13 +11,15 @@ use std::{
 };
 
 /// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+fn patience() -> Duration {
+    Duration::from_secs(crate::effort(300, 1200))
+}
 
 #[track_caller]
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_done() {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < patience(), "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(5));
     }
 }
@@ -91,8 +93,16 @@ impl Running {
     }
 
     #[track_caller]
-    pub fn await_stderr(&mut self, part: &str) {
+    pub fn await_stderr(&mut self, part: &str) -> String {
         assert!(self.stderr.has_or_gets(part), "it ended without `{part}`:\n{}", self.stderr.text());
+        self.stderr.text()
+    }
+
+    /// Asks it to end, as a service manager would.
+    #[track_caller]
+    pub fn terminate(self) -> Finished {
+        self.signal(Signal::TERM);
+        self.succeed()
     }
 
     /// Closes its stdin, which is what the test programs wait for, and waits for its end.

@@ -2,7 +2,10 @@
 
 use crate::Rig;
 use libtest_mimic::{Arguments, Completion, Trial};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::RwLock,
+};
 
 struct Skipped(String);
 
@@ -10,12 +13,26 @@ pub fn skip(reason: &str) -> ! {
     resume_unwind(Box::new(Skipped(reason.into())))
 }
 
+/// `usual` in a quick run, and `full` under `--thorough`.
+pub fn effort<T>(usual: T, full: T) -> T {
+    if std::env::var_os("GPUPROF_THOROUGH").is_some() { full } else { usual }
+}
+
+/// A test that measures the clock, or overloads the machine, holds this alone.
+static MACHINE: RwLock<()> = RwLock::new(());
+
 #[derive(Default)]
-pub struct Suite(Vec<Trial>);
+pub struct Suite {
+    trials: Vec<Trial>,
+    /// Whether the tests that are added now may run beside one another.
+    pub is_sharing: bool,
+}
 
 impl Suite {
     pub fn add(&mut self, name: impl Into<String>, test: impl FnOnce(&Rig) + Send + 'static) {
-        self.0.push(Trial::ignorable_test(name, || {
+        let is_sharing = self.is_sharing;
+        self.trials.push(Trial::ignorable_test(name, move || {
+            let _turn = (is_sharing.then(|| MACHINE.read()), (!is_sharing).then(|| MACHINE.write()));
             match catch_unwind(AssertUnwindSafe(|| test(&Rig::create()))) {
                 Ok(()) => Ok(Completion::Completed),
                 Err(panic) => match panic.downcast::<Skipped>() {
@@ -28,9 +45,8 @@ impl Suite {
 
     pub fn run(self) -> std::process::ExitCode {
         let mut arguments = Arguments::from_args();
-        // A test that shared its CPUs with another would measure that one too.
-        arguments.test_threads.get_or_insert(1);
-        libtest_mimic::run(&arguments, self.0).exit_code()
+        arguments.test_threads.get_or_insert(2);
+        libtest_mimic::run(&arguments, self.trials).exit_code()
     }
 }
 

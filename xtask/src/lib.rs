@@ -9,9 +9,11 @@ pub mod layouts;
 pub mod lint;
 pub mod pictures;
 pub mod probes;
+pub mod release;
 pub mod setup;
 pub mod stand_in;
 pub mod test;
+pub mod vm_test;
 
 use anyhow::Result;
 use std::{

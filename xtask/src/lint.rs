@@ -8,7 +8,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo fmt --check --manifest-path ebpf/probes/Cargo.toml").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
-    probes::cargo(shell, "clippy")?.args(["--", "-D", "warnings"]).run()?;
+    probes::cargo(shell, "clippy", probes::PROCESSORS[0])?.args(["--", "-D", "warnings"]).run()?;
     probes::check(shell)?;
     layouts::check(shell)?;
 

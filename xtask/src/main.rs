@@ -3,7 +3,10 @@
 use anyhow::Result;
 use clap::Parser;
 use xshell::Shell;
-use xtask::{bench, clickhouse, deb, example, gpu_check, layouts, lint, pictures, probes, setup, test};
+use xtask::{
+    bench, clickhouse, deb, example, gpu_check, layouts, lint, pictures, probes, release, setup, test,
+    vm_test,
+};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -18,6 +21,8 @@ enum Task {
         #[arg(long)]
         thorough: bool,
     },
+    /// Run the privileged tests on other kernels, or on AArch64, in QEMU
+    VmTest(vm_test::Options),
     /// Run rustfmt, clippy, ruff, mypy, TypeScript and Biome, and check that generated files are current
     Lint,
     /// Measure what profiling costs
@@ -27,6 +32,11 @@ enum Task {
         /// A Python that has PyTorch [default: one is installed]
         #[arg(long)]
         python: Option<std::path::PathBuf>,
+    },
+    /// Build a binary that runs on old distributions too, into target/
+    Release {
+        #[arg(value_enum, default_value = "x86_64")]
+        processor: release::Processor,
     },
     /// Build the Debian package, into target/
     Deb,
@@ -40,7 +50,7 @@ enum Task {
     },
     /// Make the manual's pictures again, from real output
     Pictures,
-    /// Rebuild ebpf/probes.o
+    /// Rebuild the probes' objects in ebpf/
     Probes,
     /// Regenerate the CPython struct layouts from each version's headers
     Layouts,
@@ -59,6 +69,8 @@ fn main() -> Result<()> {
             }
             test::run(&shell, filter.as_deref())
         }
+        Task::VmTest(options) => vm_test::run(&shell, &options),
+        Task::Release { processor } => release::build(&shell, processor).map(drop),
         Task::Lint => lint::run(&shell),
         Task::Bench(options) => bench::run(&shell, &options),
         Task::GpuCheck { python } => gpu_check::run(&shell, python),

@@ -1,4 +1,4 @@
-//! Building `ebpf/probes.o`. It is committed, so that installing gpuprof needs only stable Rust.
+//! Building the probes' objects. They are committed, so that installing gpuprof needs only stable Rust.
 
 use crate::{repository, setup, target_directory};
 use anyhow::{Result, anyhow, ensure};
@@ -10,19 +10,21 @@ use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 use xshell::{Cmd, Shell, cmd};
 
-const OBJECT: &str = "ebpf/probes.o";
-/// The object's bytes depend on where the repository is, so staleness is judged by this instead.
+pub(crate) const PROCESSORS: [&str; 2] = ["x86_64", "aarch64"];
+/// The objects' bytes depend on where the repository is, so staleness is judged by this instead.
 const FINGERPRINT: &str = "ebpf/probes.sha256";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// A cargo command on the probes' crate.
-pub(crate) fn cargo<'a>(shell: &'a Shell, command: &str) -> Result<Cmd<'a>> {
+pub(crate) fn cargo<'a>(shell: &'a Shell, command: &str, processor: &str) -> Result<Cmd<'a>> {
     let source = setup::rust_source(shell)?;
     let home = std::env::home_dir().unwrap_or_default();
     let cargo_home = std::env::var_os("CARGO_HOME").map_or(home.join(".cargo"), PathBuf::from);
-    let mut flags = ["--cfg=bpf_target_arch=\"x86_64\"", "-Ctarget-cpu=v3", "-Clink-arg=--btf"]
-        .map(String::from)
-        .to_vec();
+    let mut flags = vec![
+        format!("--cfg=bpf_target_arch=\"{processor}\""),
+        "-Ctarget-cpu=v3".into(),
+        "-Clink-arg=--btf".into(),
+    ];
     flags.push(format!("-Clinker={}", setup::bpf_linker(shell)?.display()));
     // BTF names source files, and the builder's own directories have no place in a committed file.
     let registries = shell.read_dir(cargo_home.join("registry/src"))?;
@@ -31,7 +33,7 @@ pub(crate) fn cargo<'a>(shell: &'a Shell, command: &str) -> Result<Cmd<'a>> {
     {
         flags.push(format!("--remap-path-prefix={}={to}", from.display()));
     }
-    let directory = target_directory().join("probes");
+    let directory = target_directory().join("probes").join(processor);
     let options = ["--release", "--locked", "--target", TARGET, "-Zbuild-std=core"];
     Ok(cmd!(
         shell,
@@ -42,9 +44,13 @@ pub(crate) fn cargo<'a>(shell: &'a Shell, command: &str) -> Result<Cmd<'a>> {
     .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")))
 }
 
-fn compile(shell: &Shell) -> Result<Vec<u8>> {
-    cargo(shell, "build")?.run()?;
-    let built = target_directory().join(format!("probes/{TARGET}/release/libgpuprof_probes.so"));
+fn object(processor: &str) -> String {
+    format!("ebpf/probes-{processor}.o")
+}
+
+fn compile(shell: &Shell, processor: &str) -> Result<Vec<u8>> {
+    cargo(shell, "build", processor)?.run()?;
+    let built = target_directory().join(format!("probes/{processor}/{TARGET}/release/libgpuprof_probes.so"));
     without_dwarf(&shell.read_binary_file(built)?).map_err(|error| anyhow!("stripping the probes: {error}"))
 }
 
@@ -63,21 +69,23 @@ fn without_dwarf(object: &[u8]) -> object::build::Result<Vec<u8>> {
 }
 
 pub fn build(shell: &Shell) -> Result<()> {
-    shell.write_file(OBJECT, compile(shell)?)?;
+    for processor in PROCESSORS {
+        shell.write_file(object(processor), compile(shell, processor)?)?;
+    }
     Ok(shell.write_file(FINGERPRINT, fingerprint(shell)?)?)
 }
 
-/// Fails unless the probes still build, and the committed object was made from today's sources.
+/// Fails unless the probes still build, and the committed objects were made from today's sources.
 pub(crate) fn check(shell: &Shell) -> Result<()> {
-    compile(shell)?;
+    compile(shell, PROCESSORS[0])?;
     ensure!(
         shell.read_file(FINGERPRINT)? == fingerprint(shell)?,
-        "{OBJECT} is stale: run `cargo xtask probes`"
+        "the probes' objects are stale: run `cargo xtask probes`"
     );
     Ok(())
 }
 
-/// A hash of the sources and the object together.
+/// A hash of the sources and the objects together.
 fn fingerprint(shell: &Shell) -> Result<String> {
     fn add(shell: &Shell, hash: &mut Sha256, path: &Path) -> Result<()> {
         if path.is_dir() {
@@ -87,8 +95,10 @@ fn fingerprint(shell: &Shell) -> Result<String> {
         Ok(())
     }
     let mut hash = Sha256::new();
-    for path in
-        ["ebpf/abi/src", "ebpf/probes/src", "ebpf/probes/Cargo.toml", "ebpf/probes/Cargo.lock", OBJECT]
+    for path in ["ebpf/abi/src", "ebpf/probes/src", "ebpf/probes/Cargo.toml", "ebpf/probes/Cargo.lock"]
+        .map(String::from)
+        .into_iter()
+        .chain(PROCESSORS.map(object))
     {
         add(shell, &mut hash, &repository().join(path))?;
     }

@@ -6,13 +6,18 @@ use xshell::{Shell, cmd};
 
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     setup::for_tests(shell)?;
-    let _binary = shell.push_env("GPUPROF", build_gpuprof(shell)?);
-    let test = || cmd!(shell, "cargo test --locked --no-fail-fast {filter...}");
-    let unprivileged = test().args(["--workspace", "--exclude", "gpuprof-vm-tests"]).run();
-    let mut privileged = test().args(["--package", "gpuprof-vm-tests"]);
+    shell.set_var("GPUPROF", build_gpuprof(shell)?);
+    let others = ["--workspace", "--exclude", "gpuprof-vm-tests"];
+    let unprivileged = cmd!(shell, "cargo test --locked --no-fail-fast {others...} {filter...}").run();
+    privileged(shell, filter).and(unprivileged.map_err(Into::into))
+}
+
+pub(crate) fn privileged(shell: &Shell, filter: Option<&str>) -> Result<()> {
+    let mut test = cmd!(shell, "cargo test --locked --package gpuprof-vm-tests {filter...}");
     if !is_root() {
-        let runner = "sudo --preserve-env=GPUPROF,GPUPROF_DEV_CACHE,GPUPROF_THOROUGH,HOME,PATH";
-        privileged = privileged.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner);
+        let kept = "GPUPROF,GPUPROF_AARCH64,GPUPROF_DEV_CACHE,GPUPROF_KERNEL,GPUPROF_THOROUGH,HOME,PATH";
+        test =
+            test.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", format!("sudo --preserve-env={kept}"));
     }
-    Ok(privileged.run().and(unprivileged)?)
+    Ok(test.run()?)
 }

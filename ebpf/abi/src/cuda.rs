@@ -6,7 +6,7 @@ use crate::{
     recall::Recall,
 };
 
-/// Six come in registers, and the rest on the stack.
+/// Six or eight come in registers, and the rest on the stack.
 pub const ARGUMENTS: usize = 10;
 pub const DETAIL: usize = 1024;
 /// How many threads may call these functions at once.

@@ -64,7 +64,8 @@ shared! {
         pub gil_holder: u64,
         /// Where this libc keeps thread-specific values: see [`crate::arch`].
         pub thread_values: u32,
-        pub reserved: u32,
+        /// What takes the thread pointer down to `pthread_self()`.
+        pub thread_block_offset: u32,
         pub layout: Layout,
     }
 

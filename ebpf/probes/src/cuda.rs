@@ -22,7 +22,7 @@ use aya_ebpf::{
 };
 use core::ffi::c_void;
 use gpuprof_abi::{
-    arch::Registers,
+    arch::{RETURN_SLOT, Registers},
     cuda::{ARGUMENTS, Call, DETAIL, Detail, NOT_READY, Request},
     event::{Kind, Who},
     python::Memory,
@@ -115,10 +115,15 @@ fn enter(context: *mut c_void) -> bool {
         return false;
     };
     let request = Request(unsafe { bpf_get_attach_cookie(context) });
-    let [a, b, c, d, e, f, on_stack @ ..] = &mut caller.arguments;
+    let [a, b, c, d, e, f, rest @ ..] = &mut caller.arguments;
     ([*a, *b, *c], [*d, *e, *f]) = (arguments(registers), later_arguments(registers));
     if request.has(Request::MANY_ARGUMENTS) {
-        let above_return_address = registers.sp.wrapping_add(8) as *const c_void;
+        let slots = registers.last_argument_slots();
+        let (in_registers, on_stack) = rest.split_at_mut(slots.len());
+        for (argument, slot) in in_registers.iter_mut().zip(slots) {
+            *argument = unsafe { core::ptr::read_volatile(slot) };
+        }
+        let above_return_address = registers.sp.wrapping_add(RETURN_SLOT) as *const c_void;
         unsafe {
             bpf_probe_read_user(
                 on_stack.as_mut_ptr().cast(),
@@ -139,8 +144,8 @@ fn enter(context: *mut c_void) -> bool {
 #[inline(always)]
 fn leave(context: *mut c_void) {
     let registers = unsafe { &*context.cast::<Registers>() };
-    if let Some(caller) =
-        Caller::existing().filter(|caller| caller.stack_pointer != 0 && registers.sp > caller.stack_pointer)
+    if let Some(caller) = Caller::existing()
+        .filter(|caller| caller.stack_pointer != 0 && registers.has_left(caller.stack_pointer))
     {
         caller.stack_pointer = 0;
         send_call(caller, registers.result() as u32, registers.ip, registers.sp);

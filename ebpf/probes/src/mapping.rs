@@ -3,7 +3,6 @@
 
 use crate::{
     allocation::is_in_allocator,
-    memory::arguments,
     output::send_event,
     resident::{Faults, Resident},
     settings::{count, setting},
@@ -32,7 +31,7 @@ pub fn system_call_return(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn on_return(result: u64) -> Option<()> {
     let registers = unsafe { &*user_registers() };
-    let number = registers.orig_ax;
+    let number = registers.system_call()?;
     if !matches!(number, MMAP | MUNMAP | MREMAP | BRK | MADVISE)
         || registers.is_32_bit()
         || (result as i64) < 0
@@ -41,7 +40,7 @@ fn on_return(result: u64) -> Option<()> {
     }
     let who = profiled()?;
     Faults::existing().into_iter().for_each(|faults| faults.address = 0);
-    let ([address, length, third], flags) = (arguments(registers), registers.fourth_system_call_argument());
+    let [address, length, third, flags] = registers.system_call_arguments();
     let is_direct = || setting!(watches_mappings) != 0 && !is_in_allocator(registers.sp);
     let (kind, with_stack, values) = match number {
         MMAP if flags & MAP_FIXED != 0 => (Kind::Unmap, false, [result, length, 0, 0]),

@@ -76,7 +76,8 @@ pub extern "C" fn python_place(image: u32) -> u64 {
 #[inline(never)]
 pub extern "C" fn find_thread_state(interpreter: *const Interpreter) -> u64 {
     let Some(interpreter) = (unsafe { interpreter.as_ref() }) else { return 0 };
-    let thread_pointer = Task::current().thread_pointer();
+    let thread_pointer =
+        Task::current().thread_pointer().wrapping_sub(interpreter.thread_block_offset.into());
     for index in 0..THREAD_VALUES {
         match try_thread_value(interpreter, thread_pointer, index) {
             0 => {}

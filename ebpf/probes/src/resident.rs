@@ -176,9 +176,18 @@ impl Resident {
 }
 
 /// On both `page_fault_user` and `page_fault_kernel`: a `read` into a new buffer faults in the kernel.
+#[cfg(not(bpf_target_arch = "aarch64"))]
 #[raw_tracepoint(tracepoint = "page_fault_user")]
 pub fn page_fault(context: RawTracePointContext) -> u32 {
     on_fault(context.arg(0), context.arg(2));
+    0
+}
+
+/// AArch64 has no such tracepoints. Its perf event fires only for faults that may be served, and gives no cause.
+#[cfg(bpf_target_arch = "aarch64")]
+#[aya_ebpf::macros::perf_event]
+pub fn page_fault(context: aya_ebpf::programs::PerfEventContext) -> u32 {
+    on_fault(unsafe { (*context.ctx).addr }, FROM_USER_MODE);
     0
 }
 

@@ -75,7 +75,7 @@ impl Task {
         self.flags() & PF_EXITING != 0
     }
 
-    /// What `pthread_self()` returns in this thread.
+    /// It points at the thread's control block, or just past it.
     #[inline(always)]
     pub fn thread_pointer(self) -> u64 {
         self.field(setting!(offsets.task_thread_pointer))

@@ -5,7 +5,7 @@
 //! to how long the thread last waited at the same place, and stands for the waits that were skipped.
 
 use crate::{
-    memory::{arguments, kernel},
+    memory::kernel,
     output::{now, send},
     python::python_place,
     settings::{count, setting, stopped},
@@ -19,7 +19,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, PerCpuArray},
     programs::RawTracePointContext,
 };
-use core::{ffi::c_void, mem::MaybeUninit};
+use core::ffi::c_void;
 use gpuprof_abi::{
     arch::Registers,
     event::{Header, Kind, Who},
@@ -35,6 +35,10 @@ pub static WAITS: HashMap<u32, ThreadWaits> = HashMap::with_max_entries(1, 0);
 /// A zeroed value to start an entry from.
 #[map]
 static NO_WAITS: Array<ThreadWaits> = Array::with_max_entries(1, 0);
+
+/// Scratch space for the iterator, which only one thread reads.
+#[map]
+static SLEEPER: Array<Context> = Array::with_max_entries(1, 0);
 
 /// The current window's number, and how many stacks this CPU has taken in it.
 #[map]
@@ -63,11 +67,12 @@ fn new_waits(key: u32) -> Option<&'static mut ThreadWaits> {
 
 #[inline(always)]
 fn begin(wait: &mut Wait, task: Task, who: Who, state: u32, registers: &Registers) {
-    let [first, second, _] = arguments(registers);
+    let [first, second, ..] = registers.system_call_arguments();
     wait.header = Header { kind: Kind::WaitStart as u32, stack: 0 };
     (wait.who, wait.name) = (who, task.field(setting!(offsets.task_name)));
     (wait.state, wait.key) = (state, task.field(setting!(offsets.task_pid)));
-    wait.call = [if registers.is_32_bit() { u64::MAX } else { registers.orig_ax }, first, second];
+    wait.call =
+        [registers.system_call().filter(|_| !registers.is_32_bit()).unwrap_or(u64::MAX), first, second];
     (wait.since, wait.woken, wait.until, wait.odds) = (now(), 0, 0, 1);
 }
 
@@ -184,8 +189,7 @@ pub extern "C" fn list_sleepers(iteration: *const TaskIteration) -> u32 {
     else {
         return 0;
     };
-    let mut context = MaybeUninit::<Context>::zeroed();
-    let context = unsafe { context.assume_init_mut() };
+    let Some(context) = SLEEPER.get_ptr_mut(0).map(|context| unsafe { &mut *context }) else { return 0 };
     let registers = unsafe { bpf_task_pt_regs(pointer.cast()) };
     unsafe {
         bpf_probe_read_kernel(

@@ -1,16 +1,24 @@
-//! Reading recordings: the format, the sums, the filters and the renderings.
+//! Reading recordings: the format, the sums, the filters and the renderings. And reading what a target made up.
 
 mod agreement;
 mod books;
 mod comparing;
+mod expansion;
 mod filters;
 mod format;
 mod hostile_text;
 mod mistakes;
 mod samples;
+mod target_bytes;
 
 /// Seeded, so that a failure can be had again.
 fn property_settings() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
     proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}
+
+/// As those, with a hundred times as many cases under `--thorough`.
+fn fuzz_settings(cases: u32) -> proptest::test_runner::Config {
+    let cases = cases * if std::env::var_os("GPUPROF_THOROUGH").is_some() { 100 } else { 1 };
+    proptest::test_runner::Config { cases, ..property_settings() }
 }

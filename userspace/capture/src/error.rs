@@ -15,6 +15,10 @@ pub enum Error {
     Wsl1,
     #[error("Linux {0} is too old: gpuprof needs 5.15 or later (on WSL2, run `wsl --update`)")]
     OldKernel(String),
+    #[error(
+        "this kernel's pages are larger than 4 KiB, which gpuprof cannot profile yet: boot one with 4 KiB pages"
+    )]
+    LargePages,
     #[error("this kernel has no eBPF: use one built with CONFIG_BPF_SYSCALL=y and CONFIG_BPF_EVENTS=y")]
     NoBpf,
     #[error(

@@ -1,4 +1,4 @@
-//! In: the bytes of an x86-64 ELF file, which may be corrupt. Out: its symbols, sections and code.
+//! In: the bytes of an ELF file for this processor, which may be corrupt. Out: its symbols, sections and code.
 //!
 //! An *address* here is one as the file was linked, before the loader moved it.
 
@@ -14,6 +14,8 @@ use object::{
 use std::ops::Range;
 
 type Header = FileHeader64<LE>;
+
+const MACHINE: u16 = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -61,7 +63,7 @@ impl Elf {
             return Err(Error::Foreign);
         }
         let header = Header::parse(data)?;
-        if header.e_machine(LE) != elf::EM_X86_64 {
+        if header.e_machine(LE) != MACHINE {
             return Err(Error::Foreign);
         }
         let segments = header.program_headers(LE, data)?.iter().map(|segment| Segment {

@@ -3,7 +3,9 @@
 use crate::line_at;
 use gpuprof_abi::python::{CodeFields, Layout, Memory};
 
-const MAX_TEXT: u64 = 4096;
+/// In characters. Longer ones are cut, and end in `…`.
+const MAX_NAME: u64 = 1024;
+const MAX_PATH: u64 = 4096;
 const MAX_LINE_TABLE: u64 = 8 << 20;
 
 #[derive(Debug)]
@@ -21,8 +23,8 @@ impl Code {
         let table_size =
             memory.field(fields.line_table, layout.bytes_size).filter(|&size| size <= MAX_LINE_TABLE)?;
         Some(Self {
-            name: text(layout, memory, fields.name)?,
-            file: text(layout, memory, fields.file)?,
+            name: text(layout, memory, fields.name, MAX_NAME)?,
+            file: text(layout, memory, fields.file, MAX_PATH)?,
             first_line: fields.first_line as u32,
             line_table: bytes(memory, fields.line_table, layout.bytes_data, table_size)?,
             minor: layout.minor,
@@ -53,17 +55,17 @@ fn bytes(memory: &impl Memory, object: u64, data_at: u32, size: u64) -> Option<V
     Some(bytes)
 }
 
-fn text(layout: &Layout, memory: &impl Memory, object: u64) -> Option<String> {
+fn text(layout: &Layout, memory: &impl Memory, object: u64, most: u64) -> Option<String> {
     // The bit fields are `kind:3`, `compact:1` and `ascii:1`.
     let state = memory.field(object, layout.str_state)? >> layout.str_kind_shift;
     let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
     if !is_compact || !matches!(width, 1 | 2 | 4) {
         return None;
     }
-    let length = memory.field(object, layout.str_length)?.min(MAX_TEXT);
+    let length = memory.field(object, layout.str_length)?;
     let data_at = if is_ascii { layout.str_ascii_data } else { layout.str_compact_data };
     let mut utf8 = Vec::new();
-    for unit in bytes(memory, object, data_at, length * width)?.chunks(width as usize) {
+    for unit in bytes(memory, object, data_at, length.min(most) * width)?.chunks(width as usize) {
         match unit.iter().rev().fold(0, |point, &byte| point << 8 | u32::from(byte)) {
             // Under an ASCII locale, Python holds each other byte of a file's name as a lone surrogate.
             point @ 0xDC80..=0xDCFF => utf8.push(point as u8),
@@ -72,5 +74,5 @@ fn text(layout: &Layout, memory: &impl Memory, object: u64) -> Option<String> {
             }
         }
     }
-    Some(String::from_utf8_lossy(&utf8).into_owned())
+    Some(String::from_utf8_lossy(&utf8).into_owned() + if length > most { "…" } else { "" })
 }

@@ -1,7 +1,7 @@
 //! Everything that a recording has defined so far, by id.
 
 use crate::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{iter, ops::Index};
 
 /// The most frames in a stack. Views work on whole stacks, so a deeper one would make them quadratic.
@@ -31,8 +31,9 @@ impl ProcessInfo {
 pub struct Tables {
     texts: Vec<Box<str>>,
     pub frames: Vec<Frame>,
-    /// Each with its depth, and whether an event has had it.
-    stacks: Vec<(Stack, u16, bool)>,
+    /// Each with its depth, and the last thread that had it.
+    stacks: Vec<(Stack, u16, Option<ThreadId>)>,
+    uses: FxHashSet<(ThreadId, StackId)>,
     pub processes: Vec<ProcessInfo>,
     pub threads: Vec<Thread>,
     pub allocators: Vec<Allocator>,
@@ -44,7 +45,8 @@ impl Default for Tables {
         Self {
             texts: vec!["".into()],
             frames: Vec::new(),
-            stacks: vec![(Stack { parent: StackId::EMPTY, frame: FrameId(0) }, 0, false)],
+            stacks: vec![(Stack { parent: StackId::EMPTY, frame: FrameId(0) }, 0, None)],
+            uses: FxHashSet::default(),
             processes: Vec::new(),
             threads: Vec::new(),
             allocators: Vec::new(),
@@ -70,15 +72,15 @@ impl Tables {
             Record::Identity(identity) => 32 * identity.command.len(),
             Record::Baseline(baseline) => 64 * baseline.regions.len(),
             Record::Process(_) | Record::Thread(_) | Record::Frame(_) | Record::Notice(_) => 512,
-            // Views spell out each stack that is used, once.
-            _ => match record.moment().and_then(|at| self.stacks.get_mut(at.stack.index())) {
-                Some((_, depth, is_used)) if !*is_used => {
-                    *is_used = true;
-                    32 + 8 * usize::from(*depth)
-                }
-                _ => 32,
-            },
+            _ => 32 + record.moment().and_then(|at| self.weigh_use(at)).unwrap_or(0),
         }
+    }
+
+    /// Views spell out each stack of each thread, once. Real ones that are so deep are few, so depth counts twice.
+    fn weigh_use(&mut self, at: Moment) -> Option<usize> {
+        let (_, depth, last) = self.stacks.get_mut(at.stack.index())?;
+        let is_new = last.replace(at.thread) != Some(at.thread) && self.uses.insert((at.thread, at.stack));
+        is_new.then(|| usize::from(*depth) * (2 + usize::from(*depth) / 512))
     }
 
     /// Takes in what a record defines. Refuses one that refers to something undefined.
@@ -92,9 +94,7 @@ impl Tables {
             }
             Record::Text(Text(text)) => self.texts.push(text.as_str().into()),
             Record::Frame(frame) => self.frames.push(*frame),
-            Record::Stack(stack) => {
-                self.stacks.push((*stack, self.stacks[stack.parent.index()].1 + 1, false))
-            }
+            Record::Stack(stack) => self.stacks.push((*stack, self.stacks[stack.parent.index()].1 + 1, None)),
             Record::Source(source) => drop(self.sources.insert(source.file, Source::decode(&source.content))),
             Record::Process(start) => {
                 let identity =

@@ -80,6 +80,7 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
     if style.reverse {
         folded.reverse();
     }
+    let folded = folded.fit();
     let lines: Vec<_> = folded.lines().collect();
     let mut palette = PaletteMap::default();
     palette.insert("", colour(Category::Other, ""));
@@ -94,8 +95,9 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
 pub fn write_difference(pair: &Pair, metric: Metric, output: &mut dyn Write) -> io::Result<()> {
     let mut stacks: BTreeMap<String, [u64; 2]> = BTreeMap::new();
     for (side, view) in pair.views.into_iter().enumerate() {
-        for (stack, value) in Folded::new(view, metric, |entry| pair.label(view, entry)).stacks() {
-            stacks.entry(stack).or_default()[side] = pair.scaled(side, value);
+        for (stack, value) in Folded::new(view, metric, |entry| pair.label(view, entry)).fit().stacks() {
+            let sum = &mut stacks.entry(stack).or_default()[side];
+            *sum = sum.saturating_add(pair.scaled(side, value));
         }
     }
     let lines: Vec<_> =

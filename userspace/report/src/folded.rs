@@ -5,6 +5,8 @@ use gpuprof_analysis::{Entry, Metric, View};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 
+const TOO_DEEP: &str = "[too deep to draw]";
+
 /// The distinct stacks of a metric, in order, as numbers into a list of distinct labels.
 pub(crate) struct Folded {
     /// Each with one entry that has it.
@@ -43,6 +45,31 @@ impl Folded {
 
     pub fn lines(&self) -> impl Iterator<Item = String> {
         self.stacks().map(|(stack, value)| format!("{stack} {value}"))
+    }
+
+    /// Cuts the deepest stacks, and marks them, until all their text fits in memory.
+    pub fn fit(mut self) -> Self {
+        const MOST_TEXT: usize = 384 << 20;
+        let mut by_depth = vec![0; self.stacks.iter().map(|stack| stack.0.len()).max().unwrap_or(0)];
+        for (stack, _) in &self.stacks {
+            by_depth
+                .iter_mut()
+                .zip(stack)
+                .for_each(|(sum, &label)| *sum += self.labels[label as usize].0.len() + 1);
+        }
+        let mut sum = 0;
+        let Some(depth) = by_depth.iter().position(|text| {
+            sum += text;
+            sum > MOST_TEXT
+        }) else {
+            return self;
+        };
+        for (stack, _) in self.stacks.iter_mut().filter(|stack| stack.0.len() > depth) {
+            stack.truncate(depth);
+            stack.push(self.labels.len() as u32);
+        }
+        self.labels.push((TOO_DEEP.into(), Entry::Placeholder(TOO_DEEP)));
+        self
     }
 
     pub fn reverse(&mut self) {

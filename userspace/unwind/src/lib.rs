@@ -7,6 +7,7 @@
 mod machine;
 mod rule;
 mod search;
+mod state;
 mod tables;
 
 pub use machine::{addresses_taken, callees, field_read_by, follows_call};
@@ -14,9 +15,9 @@ pub use tables::Tables;
 
 use gpuprof_abi::{arch::Registers, python::Memory};
 use gpuprof_elf::Elf;
-use machine::State;
 use rule::{Rule, Step};
 use rustc_hash::FxHashMap;
+use state::State;
 
 pub const MAX_FRAMES: usize = 4096;
 const MAX_CACHED_RULES: usize = 1 << 17;

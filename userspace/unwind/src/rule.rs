@@ -1,8 +1,11 @@
 //! How to get from a frame to its caller's, at one address.
 
-use crate::machine::{IP, SP, State};
+use crate::{
+    machine::{BP, IP, SP},
+    state::State,
+};
 use gimli::{EndianSlice, EvaluationResult, Expression, LittleEndian, Location, Value};
-use gpuprof_abi::python::Memory;
+use gpuprof_abi::{arch::RETURN_SLOT, python::Memory};
 
 pub enum Step {
     Caller(State),
@@ -43,6 +46,11 @@ impl Rule {
             return Step::Root;
         }
         let cfa = match &self.cfa {
+            // The frame pointer points at where its own last value is saved.
+            Cfa::Register(SP, _) if state.is_approximate => self.saved.iter().find_map(|entry| match entry {
+                (BP, Saved::At(offset)) => state.get(BP)?.checked_sub_signed(*offset),
+                _ => None,
+            }),
             Cfa::Register(register, offset) => {
                 state.get(*register).map(|base| base.wrapping_add_signed(*offset))
             }
@@ -72,7 +80,7 @@ impl Rule {
 
     /// Whether nothing but the return address is on the stack, as at a function's first instruction.
     pub fn is_at_entry(&self) -> bool {
-        matches!(self.cfa, Cfa::Register(SP, 8))
+        matches!(self.cfa, Cfa::Register(SP, offset) if offset == RETURN_SLOT as i64)
     }
 }
 

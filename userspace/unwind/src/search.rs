@@ -6,10 +6,11 @@
 
 use crate::{
     AddressSpace, File, Place, Walk,
-    machine::{BP, BX, Call, State, call_before, is_trampoline},
+    machine::{BP, BX, Call, IP, call_before, is_trampoline},
     rule::Step,
+    state::State,
 };
-use gpuprof_abi::python::Memory;
+use gpuprof_abi::{arch::code_address, python::Memory};
 use std::ops::Range;
 
 /// Steps and slots that the searches on one stack may try between them.
@@ -21,7 +22,12 @@ const MAX_GAPS: u32 = 3;
 
 impl<'a, M: Memory, A: AddressSpace> Walk<'a, M, A> {
     pub(crate) fn search(&mut self, state: &State) -> Step {
-        self.search_within(state, MAX_GAPS)
+        let linked = state.linked().filter(|caller| {
+            let call = caller.get(IP).and_then(|address| self.call_ending_at(address));
+            call.is_some_and(|(file, call)| self.could_lead_to(file, call, state))
+                && self.reaches_root(*caller, MAX_GAPS)
+        });
+        linked.map_or_else(|| self.search_within(state, MAX_GAPS), Step::Caller)
     }
 
     fn search_within(&mut self, state: &State, gaps: u32) -> Step {
@@ -60,7 +66,7 @@ impl<'a, M: Memory, A: AddressSpace> Walk<'a, M, A> {
     }
 
     fn call_ending_at(&self, address: u64) -> Option<(File<'a>, Call)> {
-        let Place::File(file, address) = self.space.place(address) else { return None };
+        let Place::File(file, address) = self.space.place(code_address(address)) else { return None };
         Some((file, call_before(file.elf, address)?))
     }
 
@@ -75,7 +81,7 @@ impl<'a, M: Memory, A: AddressSpace> Walk<'a, M, A> {
     fn by_frame_pointer(&self, state: &State) -> Option<State> {
         let base = state.get(BP).filter(|&base| base >= state.sp() && base % 8 == 0)?;
         let (outer, address) = (self.stack.word(base)?, self.stack.word(base.checked_add(8)?)?);
-        let is_return = match self.space.place(address) {
+        let is_return = match self.space.place(code_address(address)) {
             Place::File(..) => outer == 0 || self.call_ending_at(address).is_some(),
             Place::Generated => outer > base,
             Place::NotCode => false,

@@ -1,7 +1,7 @@
 //! Reading one file's `.eh_frame`, in place and on demand.
 
 use crate::{
-    machine::{IP, jump_targets},
+    machine::{IP, RA, VENDOR, jump_targets},
     rule::{Cfa, Rule, Saved},
 };
 use gimli::{
@@ -28,7 +28,9 @@ struct Section<'a> {
 impl<'a> Section<'a> {
     fn new(region: Region<'a>) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(region.address);
-        Self { frames: EhFrame::new(region.bytes, LittleEndian), bases }
+        let mut frames = EhFrame::new(region.bytes, LittleEndian);
+        frames.set_vendor(VENDOR);
+        Self { frames, bases }
     }
 
     fn entry(&self, offset: usize) -> Option<FrameDescriptionEntry<Slice<'a>>> {
@@ -124,9 +126,17 @@ impl Tables {
                 }
                 _ => Saved::Lost,
             };
-            Some((number(register)?, saved))
+            Some((number(register).map(|number| if number == RA { IP } else { number })?, saved))
         });
-        let is_root = matches!(row.register(gimli::X86_64::RA), None | Some(RegisterRule::Undefined));
-        Some(Rule { cfa, saved: saved.collect(), is_root, is_signal: entry.is_signal_trampoline() })
+        // With no rule for it, a return address is in its register, if it has one.
+        let (return_rule, has_register) = (row.register(gimli::Register(RA.into())), RA != IP);
+        let is_root = return_rule.as_ref().map_or(!has_register, |rule| *rule == RegisterRule::Undefined);
+        let linked = return_rule.is_none().then_some((IP, Saved::In(RA)));
+        Some(Rule {
+            cfa,
+            saved: saved.chain(linked).collect(),
+            is_root,
+            is_signal: entry.is_signal_trampoline(),
+        })
     }
 }

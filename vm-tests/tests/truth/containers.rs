@@ -15,7 +15,7 @@ pub fn add(suite: &mut Suite) {
 
 const CONTAINER: [&str; 6] = ["unshare", "--user", "--map-root-user", "--pid", "--mount", "--fork"];
 
-fn contained(rig: &Rig, prefix: PathBuf, command: &[&str]) -> Vec<String> {
+pub fn contained(rig: &Rig, prefix: PathBuf, command: &[&str]) -> Vec<String> {
     let (set_up, prefix) = (rig.copy("contain.sh"), prefix.display().to_string());
     CONTAINER.iter().chain(&[&*set_up, &prefix]).chain(command).map(|&word| word.into()).collect()
 }
@@ -121,36 +121,6 @@ fn by_name(rig: &Rig) {
         "no process is named",
         "`ps -e`",
     );
-}
-
-/// A cgroup that this test made, and removes.
-pub struct Cgroup(pub PathBuf);
-
-impl Cgroup {
-    fn create(rig: &Rig, name: &str) -> Self {
-        let root = rig.shell("findmnt -n -t cgroup2 -o TARGET | head -1");
-        if root.is_empty() {
-            skip("there is no cgroup2 hierarchy");
-        }
-        Self::at(PathBuf::from(root.trim()).join(name))
-    }
-
-    pub fn at(path: PathBuf) -> Self {
-        if fs::create_dir(&path).is_err() {
-            skip("no cgroup can be made here");
-        }
-        Self(path)
-    }
-
-    pub fn start(&self, rig: &Rig, command: &str) -> Running {
-        rig.start(&["sh", "-c", &format!("echo $$ >{}/cgroup.procs; exec {command}", self.0.display())])
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
 }
 
 fn by_cgroup_now_and_later(rig: &Rig) {

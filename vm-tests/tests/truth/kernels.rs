@@ -1,4 +1,4 @@
-//! The core of the suite on older kernels, in QEMU. It emulates, so no time is checked.
+//! The core of the suite on other kernels and processors, in QEMU.
 
 use crate::{
     gpu,
@@ -6,50 +6,102 @@ use crate::{
     python::{assert_stacks, script},
 };
 use gpuprof_vm_tests::*;
-use std::fs;
-use xtask::setup::kernels::{SERIES, image};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+use xtask::setup::{
+    aarch64,
+    kernels::{SERIES, image},
+};
 
 pub fn add(suite: &mut Suite) {
     for series in SERIES {
-        suite.add(format!("kernels::linux_{series}"), move |rig| boot(rig, series));
+        suite.add(format!("kernels::linux_{series}"), move |rig| on_x86(rig, &image(series)));
+    }
+    add_tests!(suite: the_whole_machine);
+    // `cargo xtask vm-test` asks for these.
+    if let Some(kernel) = env::var_os("GPUPROF_KERNEL") {
+        suite.add("kernels::given", move |rig| on_x86(rig, Path::new(&kernel)));
+    }
+    if let Some(gpuprof) = env::var_os("GPUPROF_AARCH64") {
+        suite.add("kernels::aarch64", move |rig| {
+            rig.toolchain.get_or_init(|| aarch64::toolchain().display().to_string());
+            core(rig, &[aarch64::image(), gpuprof.into(), aarch64::root()], "");
+        });
     }
 }
 
-const JOB: &str = "
+const CORE: &str = "
 gpuprof doctor
 unshare -p -f sh -c 'mount -t proc proc /proc; gpuprof doctor && umount /proc'
+gpuprof run -q --lenses cpu -o out/cpu.gpuprof ./cpu
 gpuprof run -q --sample-bytes 0 -o out/heap.gpuprof ./heap
 gpuprof run -q --sample-bytes 64KiB --lenses wall,heap -o out/stacks.gpuprof python3 $PWD/stacks.py >out/stacks.txt
 gpuprof run -q --lenses rss -o out/resident.gpuprof ./resident
-gpuprof run -q --lenses gpu -o out/cuda.gpuprof ./calls
-    python3 deadlock.py >deadlock.txt &
+python3 deadlock.py >deadlock.txt &
 until grep -q ready deadlock.txt; do sleep 1; done
 gpuprof dump --pid $! >out/dump.txt
 ";
 
-fn boot(rig: &Rig, series: &str) {
-    if !image(series).exists() {
+/// `machine` has the arguments of `guest.sh`.
+fn boot(rig: &Rig, machine: &[PathBuf], job: &str) -> String {
+    if !machine[0].exists() {
         skip("this distribution has no package of that kernel");
     }
+    fs::write(rig.path("job.sh"), job).unwrap();
+    Running::start(rig.command(program("guest.sh")).args(machine)).succeed().stdout
+}
+
+fn recording(rig: &Rig, name: &str) -> Recording {
+    Recording::at(rig.path(&format!("out/{name}.gpuprof")))
+}
+
+fn on_x86(rig: &Rig, kernel: &Path) {
     gpu::build_stand_ins(rig);
     gpu::compile_calls(rig, "runtime", gpu::SHARED);
+    core(rig, &[kernel.into(), gpuprof_path()], "gpuprof run -q --lenses gpu -o out/cuda.gpuprof ./calls");
+    gpu::assert_calls(&recording(rig, "cuda"), "runtime", true);
+}
+
+fn core(rig: &Rig, machine: &[PathBuf], more: &str) {
+    rig.compile("cpu.c", "cpu", &[]);
     rig.compile("heap.c", "heap", &[]);
     script(rig, "stacks.py");
     rig.copy("deadlock.py");
     rig.compile("resident.cpp", "resident", &["-static"]);
-    fs::write(rig.path("job.sh"), JOB).unwrap();
-    Running::start(rig.command(program("guest.sh")).arg(image(series)).arg(gpuprof_path())).succeed();
-    let resident = Recording::at(rig.path("out/resident.gpuprof")).lines("rss-live");
+    boot(rig, machine, &format!("{CORE}{more}"));
+
+    let cpu = recording(rig, "cpu").stacks("cpu");
+    cpu.assert_split(&[("sixty", 60.0), ("thirty", 30.0), ("ten (", 10.0)], 3.0);
+    cpu.assert_mostly(0.9, &["_start (cpu)", "main (cpu)"]);
+    let resident = recording(rig, "resident").lines("rss-live");
     assert_near("resident", resident.under(&line_of("resident.cpp", "whole")), 128 << 20, 0.05);
     assert_near("all resident", resident.total(), 384 << 20, 0.05);
-    gpu::assert_calls(&Recording::at(rig.path("out/cuda.gpuprof")), "runtime", true);
+    assert_exact(&recording(rig, "heap"));
     let text = |name| fs::read_to_string(rig.path(name)).unwrap();
-    assert_exact(&Recording::at(rig.path("out/heap.gpuprof")));
-    assert_stacks(&Recording {
-        target_output: text("out/stacks.txt"),
-        ..Recording::at(rig.path("out/stacks.gpuprof"))
-    });
+    assert_stacks(&Recording { target_output: text("out/stacks.txt"), ..recording(rig, "stacks") });
     ["wants_left", "wants_right"]
         .iter()
         .for_each(|mark| assert_has(&text("out/dump.txt"), &line_of("deadlock.py", mark)));
+}
+
+fn the_whole_machine(rig: &Rig) {
+    script(rig, "machine.sh");
+    rig.compile("cpu.c", "native", &["-static"]);
+    rig.shell("cp native boxed; cp native late");
+    let console = boot(rig, &[image(SERIES[1]), gpuprof_path()], ". ./machine.sh");
+    let cpu = recording(rig, "all").stacks("cpu");
+    let shares = [("python3 [", 40.0), ("native [", 30.0), ("boxed [", 20.0), ("late [", 10.0)];
+    cpu.assert_split(&shares, 5.0);
+    println!("{:?}", shares.map(|(name, _)| (name, cpu.under(name))));
+    for frames in [
+        ["python3 [", "burn ("],
+        ["native [", "main (native)"],
+        ["boxed [", "_thread (boxed)"],
+        ["late [", "vfs_read ([kernel])"],
+    ] {
+        cpu.with(&frames[..1]).assert_mostly(0.6, &frames);
+    }
+    assert_has(console.rsplit("top --all").next().unwrap(), "sixty");
 }

@@ -103,8 +103,7 @@ fn names_the_line_when_a_cgroup_kills(rig: &Rig) {
         "" => ("/sys/fs/cgroup".into(), "memory.max", "memory.swap.max"),
         own => (format!("/sys/fs/cgroup/memory{own}"), "memory.limit_in_bytes", "memory.swappiness"),
     };
-    let cgroup =
-        crate::containers::Cgroup::at(format!("{parent}/gpuprof-test-{}", std::process::id()).into());
+    let cgroup = Cgroup::at(format!("{parent}/gpuprof-test-{}", std::process::id()).into());
     if std::fs::write(cgroup.0.join(limit), "200M").is_err() {
         skip("no memory cgroup can be made here");
     }

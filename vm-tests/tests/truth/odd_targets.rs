@@ -55,13 +55,7 @@ fn a_static_stripped_program(rig: &Rig) {
 }
 
 fn a_go_program(rig: &Rig) {
-    let go = xtask::setup::cache().join("go/bin/go");
-    rig.shell(&format!(
-        "CGO_ENABLED=0 GOTOOLCHAIN=local GOCACHE={}/go-build {} build -o job {}",
-        xtask::setup::cache().display(),
-        go.display(),
-        rig.copy("stacks.go")
-    ));
+    rig.go(&format!("build -o job {}", rig.copy("stacks.go")));
     for recording in rig.both_ways(&[], &["./job"]) {
         assert_eq!(recording.target_output, "ready\n165580141\n");
         assert_has(&recording.printed, "it is a Go program");

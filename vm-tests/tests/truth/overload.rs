@@ -2,10 +2,11 @@
 
 use crate::trees::WITH_WALL;
 use gpuprof_vm_tests::*;
+use rustix::process::Signal;
 use std::{fs, thread, time::Duration};
 
 pub fn add(suite: &mut Suite) {
-    add_tests!(suite: a_thousand_threads, two_hundred_children_a_second);
+    add_tests!(suite: a_thousand_threads, two_hundred_children_a_second, a_stopped_gpuprof_blocks_nothing_and_invents_no_leak);
 }
 
 /// Also returns gpuprof's most descriptors, and its peak memory in MiB.
@@ -69,4 +70,46 @@ fn two_hundred_children_a_second(rig: &Rig) {
         recording.printed
     );
     println!("{delay}");
+}
+
+/// With the smallest ring buffer, and with the usual one.
+fn a_stopped_gpuprof_blocks_nothing_and_invents_no_leak(rig: &Rig) {
+    let program = [rig.compile("steady.c", "steady", &[])];
+    for size in ["64KiB", "16MiB"] {
+        let (mut target, recording) = (rig.start(&program), rig.new_recording());
+        let gpuprof =
+            rig.attach_to(target.pid(), &["--buffer-size", size, "--max-overhead", "off"], &recording.path);
+        target.send_line("");
+        let mut made_by = |mark: &str, seconds| -> u64 {
+            thread::sleep(Duration::from_secs(seconds));
+            target.send_line(mark);
+            target
+                .await_stdout(&format!("{mark} "))
+                .split(&format!("{mark} "))
+                .nth(1)
+                .unwrap()
+                .split('.')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap()
+        };
+        let before = made_by("b", 2);
+        gpuprof.signal(Signal::STOP);
+        let during = made_by("c", effort(3, 10)) - before;
+        gpuprof.signal(Signal::CONT);
+        made_by("d", effort(2, 10));
+        let printed = gpuprof.terminate().stdout;
+        assert!(during > 2000, "{during}");
+        let report = recording.report();
+        let lost = report["losses"]["allocations"].as_u64().unwrap();
+        assert!(lost > 0 || size != "64KiB", "{printed}");
+        assert_has(&printed, "lost");
+        // The ring holds 8 MiB.
+        for pool in ["heap", "rss"] {
+            assert!(report["memory"][pool]["live"].as_u64().unwrap() < 20 << 20, "{printed}");
+        }
+        let leaks: serde_json::Value = serde_json::from_str(&recording.read(&["leaks", "--json"])).unwrap();
+        assert!(!leaks.to_string().contains("\"leak\""), "{leaks}");
+    }
 }

@@ -163,11 +163,7 @@ fn other_tools_agree(rig: &Rig) {
             "{metric}: {printed} and {total}"
         );
 
-        let go = cache().join("go");
-        let top = rig.shell(&format!(
-            "GOCACHE={0}/cache {0}/bin/go tool pprof -top -lines -nodefraction 0 -unit {unit} pprof",
-            go.display()
-        ));
+        let top = rig.go(&format!("tool pprof -top -lines -nodefraction 0 -unit {unit} pprof"));
         assert_has(&top, &format!("100% of {total}{unit} total"));
         assert_has(
             &top,

@@ -7,7 +7,7 @@ use super::{
     quartiles, verdict,
 };
 use crate::repository;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::process::Command;
 
 const RUNS: usize = 3;
@@ -21,23 +21,33 @@ pub fn measure(tools: &Tools) -> Result<()> {
     );
     // Returns the rounds in each half second, and gpuprof's memory.
     let run = |arguments: &[&str], flags: Option<&[&str]>| -> Result<(Vec<f64>, f64)> {
-        let mut target = Workload::spawn(Command::new(&program).args(arguments))?;
+        let mut target = Workload::spawn(Command::new("env").args(arguments))?;
         target.line()?;
         let mut attached = flags.map(|flags| Attached::start(tools, &target, flags)).transpose()?;
         target.request(1)?;
         let rounds = std::iter::from_fn(|| target.line().ok()?.parse().ok()).collect();
         Ok((rounds, attached.as_mut().map_or(Ok(0.0), Attached::stop)?))
     };
-    let (mut alone, mut probed) = (Vec::new(), Vec::new());
+    let program = program.to_str().context("a path")?;
+    let unsampled = Some(&["--lenses", "heap", "--sample-bytes", "1GiB", "--max-overhead", "off"][..]);
+    let [mut alone, mut probed, mut uncapped, mut traps] = [const { Vec::new() }; 4];
     for _ in 0..RUNS {
-        alone.extend(run(&[], None)?.0.into_iter().skip(2));
-        probed.extend(run(&[], Some(&[]))?.0.into_iter().skip(2));
+        alone.extend(run(&[program], None)?.0.into_iter().skip(2));
+        probed.extend(run(&[program], Some(&[]))?.0.into_iter().skip(2));
+        uncapped.extend(run(&[program], unsampled)?.0);
+        traps.extend(run(&["TRAPS=1", program], unsampled)?.0);
     }
-    let slowdown = quartiles(alone)[1] / quartiles(probed)[1];
-    let (_, memory) = run(&["10000000"], Some(&["--max-overhead", "off"]))?;
+    let [alone, probed, uncapped, traps] =
+        [alone, probed, uncapped, traps].map(|rounds| 0.5e6 / quartiles(rounds)[1]);
+    let (slowdown, added) = (probed / alone, uncapped - alone);
+    println!(
+        "\nadded to a malloc and its free: {added:.2}us, of which two bare traps are {traps:.2}; 1.3us: {}",
+        verdict(added <= 1.3)
+    );
+    let (_, memory) = run(&[program, "10000000"], Some(&["--max-overhead", "off"]))?;
 
     println!(
-        "\nmalloc and free alone, after the first second: {slowdown:.3}x; 1.10x: {}",
+        "malloc and free alone, capped, after the first second: {slowdown:.3}x; 1.10x: {}",
         verdict(slowdown <= 1.1)
     );
     println!("peak memory with 10 million live blocks: {memory:.0} MiB; 300: {}", verdict(memory <= 300.0));

@@ -14,7 +14,7 @@ const LENGTH: Duration = Duration::from_secs(10);
 pub fn measure(tools: &Tools) -> Result<()> {
     let mut workload = Workload::start(tools, "train")?;
     workload.request(1000)?;
-    let mut rows = [("first sample, ms", 300.0), ("Ctrl-C to exit, ms", 2000.0), ("peak memory, MiB", 300.0)]
+    let mut rows = [("first sample, ms", 300.0), ("Ctrl-C to exit, ms", 2000.0), ("peak memory, MiB", 200.0)]
         .map(|row| (row, Vec::new()));
     for _ in 0..RUNS {
         let typed = SystemTime::UNIX_EPOCH.elapsed()?.as_micros() as f64;

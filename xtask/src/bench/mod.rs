@@ -5,6 +5,7 @@ mod extremes;
 mod fleet;
 mod latency;
 mod launches;
+mod peers;
 mod processes;
 mod readers;
 mod slowdown;
@@ -20,11 +21,14 @@ use xshell::Shell;
 #[derive(clap::Args)]
 pub struct Options {
     /// Only these measurements
-    #[arg(value_enum, default_values = ["slowdown", "latency", "extremes", "launches", "readers", "agent"])]
+    #[arg(value_enum, default_values = ["slowdown", "latency", "extremes", "launches", "readers", "peers", "agent"])]
     parts: Vec<Part>,
     /// How many times each setting is run
     #[arg(long, default_value_t = 21)]
     rounds: usize,
+    /// How many times each peer is run
+    #[arg(long, default_value_t = 5)]
+    peer_rounds: usize,
     /// Only these workloads
     #[arg(long, value_delimiter = ',', default_value = "train,science,interpreter")]
     workloads: Vec<String>,
@@ -46,6 +50,7 @@ enum Part {
     Extremes,
     Launches,
     Readers,
+    Peers,
     Agent,
 }
 
@@ -80,6 +85,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Extremes => extremes::measure(&tools),
         Part::Launches => launches::measure(&tools),
         Part::Readers => readers::measure(&tools),
+        Part::Peers => peers::measure(shell, &tools, options),
         Part::Agent => agent::measure(&tools, options.minutes),
     })
 }

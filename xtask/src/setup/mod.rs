@@ -1,5 +1,6 @@
 //! Installing tools and test subjects, each once, into one directory outside the repository.
 
+pub mod aarch64;
 pub mod kernels;
 mod packages;
 pub mod pythons;
@@ -84,7 +85,8 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
         virtualenv(shell, &format!("extensions-{version}"), &python, &["cython", "greenlet"])?;
     }
     conda(shell, "go", &["go-nocgo"])?;
-    apt(shell, &["curl", "openssl", "systemd"])?;
+    let minor = cmd!(shell, "/usr/bin/python3 -c 'import sys; print(sys.version_info[1])'").quiet().read()?;
+    apt(shell, &["curl", &format!("libpython3.{minor}-testsuite"), "openssl", "systemd"])?;
     unpacked(shell, "prometheus")?;
     crate::clickhouse::install(shell)?;
     viewers(shell).map(drop)

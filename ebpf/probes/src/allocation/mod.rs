@@ -208,7 +208,7 @@ pub extern "C" fn malloc_session(context: *mut c_void) -> u32 {
 fn on_return(registers: &Registers) {
     let Some(thread) = Thread::existing() else { return };
     let slot = &mut thread.call;
-    if slot.stack_pointer == 0 || slot.window != window() || registers.sp <= slot.stack_pointer {
+    if slot.stack_pointer == 0 || slot.window != window() || !registers.has_left(slot.stack_pointer) {
         return;
     }
     let call = *slot;

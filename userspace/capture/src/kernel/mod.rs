@@ -32,6 +32,7 @@ impl Kernel {
         match self.version {
             _ if self.release.ends_with("-Microsoft") => Err(Error::Wsl1),
             version if version < [5, 15, 0] => Err(Error::OldKernel(self.release.clone())),
+            _ if rustix::param::page_size() != gpuprof_abi::stack::PAGE => Err(Error::LargePages),
             _ => Ok(()),
         }
     }

@@ -74,7 +74,9 @@ pub fn offsets() -> Result<KernelOffsets, Error> {
         task_mm: types.offset("task_struct.mm")?,
         task_signal: types.offset("task_struct.signal")?,
         task_exit_code: types.offset("task_struct.exit_code")?,
-        task_thread_pointer: types.offset("task_struct.thread.fsbase")?,
+        task_thread_pointer: types
+            .offset("task_struct.thread.fsbase")
+            .or_else(|_| types.offset("task_struct.thread.uw.tp_value"))?,
         task_utask: optional("task_struct.utask"),
         signal_live: types.offset("signal_struct.live")?,
         signal_exit_code: types.offset("signal_struct.group_exit_code")?,

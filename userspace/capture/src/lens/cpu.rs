@@ -1,10 +1,7 @@
 //! The `cpu` lens.
 
 use crate::{Error, probes::Probes, process::Backing, process::Process, stack::Parts};
-use aya::programs::{
-    PerfEvent,
-    perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
-};
+use aya::programs::perf_event::SoftwareEvent;
 use gpuprof_abi::{arch::Registers, event::Event, python::Memory};
 use gpuprof_recording::{Micros, Mode, Moment, Sample};
 use gpuprof_unwind::follows_call;
@@ -16,15 +13,7 @@ pub fn period(frequency: u32) -> Micros {
 /// One timer for each CPU, rather than for each thread: that costs the target nothing at a context
 /// switch, and samples a thread that lives for less than a period as fairly as any other.
 pub fn start(probes: &mut Probes, cpus: &[u32], frequency: u32) -> Result<(), Error> {
-    let program: &mut PerfEvent = probes.program("cpu_sample");
-    program.load().map_err(Error::from_kernel("a perf event program"))?;
-    for &cpu in cpus {
-        let (clock, scope) =
-            (PerfEventConfig::Software(SoftwareEvent::CpuClock), PerfEventScope::AllProcessesOneCpu { cpu });
-        let every = SamplePolicy::Period(period(frequency) * 1000);
-        program.attach(clock, scope, every, false).map_err(Error::from_kernel("perf events"))?;
-    }
-    Ok(())
+    probes.attach_counter("cpu_sample", SoftwareEvent::CpuClock, period(frequency) * 1000, cpus)
 }
 
 pub fn sample(event: &Event, at: Moment, weight: Micros, process: &Process, parts: Option<&Parts>) -> Sample {

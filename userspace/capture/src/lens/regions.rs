@@ -1,6 +1,7 @@
 //! Memory that is released by address: the `rss` lens's sampled pages, and the `heap` lens's mappings.
 
-use crate::{Error, Options, probes::Probes, recorder::Outbox};
+use crate::{Error, Options, kernel, probes::Probes, recorder::Outbox};
+use aya::programs::perf_event::SoftwareEvent;
 use gpuprof_abi::{allocation::Function, event::Event, resident::PageKind, stack::PAGE};
 use gpuprof_recording::{
     Allocation, Allocator, AllocatorId, AllocatorTotals, BlockId, Free, Lens, Micros, Moment, Place, Pool,
@@ -17,7 +18,10 @@ pub fn start(probes: &mut Probes, options: &Options) -> Result<(), Error> {
     }
     if options.has(Lens::Rss) {
         probes.attach_tracepoints("resident_change", &["rss_stat"])?;
-        probes.attach_tracepoints("page_fault", &["page_fault_user", "page_fault_kernel"])?;
+        match cfg!(target_arch = "aarch64") {
+            true => probes.attach_counter("page_fault", SoftwareEvent::PageFaults, 1, &kernel::cpus()?)?,
+            false => probes.attach_tracepoints("page_fault", &["page_fault_user", "page_fault_kernel"])?,
+        }
     }
     Ok(())
 }

@@ -19,6 +19,15 @@ const PART: u64 = 1_000_000_000;
 const MAX_PLACES: usize = 1 << 16;
 const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 
+/// The number of a system call that only x86-64 has, or elsewhere one that no call has.
+const fn on_x86(number: libc::c_long) -> libc::c_long {
+    if cfg!(target_arch = "x86_64") { number } else { -number }
+}
+const SYS_POLL: libc::c_long = on_x86(7);
+const SYS_SELECT: libc::c_long = on_x86(23);
+const SYS_PAUSE: libc::c_long = on_x86(34);
+const SYS_VFORK: libc::c_long = on_x86(58);
+
 /// A wait whose stack is known, or is known to be missing.
 #[derive(Clone, Copy)]
 pub struct Begun {
@@ -166,15 +175,13 @@ pub fn reason(wait: &Wait, process: &Process) -> Reason {
         | libc::SYS_semtimedop => Reason::Lock,
         libc::SYS_nanosleep
         | libc::SYS_clock_nanosleep
-        | libc::SYS_pause
+        | SYS_PAUSE
         | libc::SYS_rt_sigsuspend
         | libc::SYS_rt_sigtimedwait => Reason::Sleep,
         // With no descriptors to watch. Python slept this way until 3.11.
-        libc::SYS_select | libc::SYS_pselect6 if first as u32 == 0 => Reason::Sleep,
-        libc::SYS_poll | libc::SYS_ppoll if second as u32 == 0 => Reason::Sleep,
-        libc::SYS_wait4 | libc::SYS_waitid | libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3 => {
-            Reason::Child
-        }
+        SYS_SELECT | libc::SYS_pselect6 if first as u32 == 0 => Reason::Sleep,
+        SYS_POLL | libc::SYS_ppoll if second as u32 == 0 => Reason::Sleep,
+        libc::SYS_wait4 | libc::SYS_waitid | SYS_VFORK | libc::SYS_clone | libc::SYS_clone3 => Reason::Child,
         // A call that was interrupted no longer says what it is, and neither does a 32-bit one.
         libc::SYS_restart_syscall => Reason::Other,
         -1 if wait.state == 1 || process.identity.command.is_empty() => Reason::Other,

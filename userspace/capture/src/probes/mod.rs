@@ -12,7 +12,10 @@ use crate::{Error, Options, kernel, sys::bpf::Plain};
 use aya::{
     Ebpf, EbpfLoader,
     maps::{Map, MapData},
-    programs::{Program, ProgramError, RawTracePoint},
+    programs::{
+        PerfEvent, Program, ProgramError, RawTracePoint,
+        perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent},
+    },
 };
 use aya_log::EbpfLogger;
 use gpuprof_abi::{
@@ -23,7 +26,10 @@ use gpuprof_abi::{
 use gpuprof_recording::Lens;
 use std::os::fd::AsFd;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes.o");
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes-x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes-aarch64.o");
 
 pub type Logger = EbpfLogger<&'static dyn log::Log>;
 
@@ -91,7 +97,7 @@ impl Probes {
         self.ebpf
             .program_mut(name)
             .and_then(|program| program.try_into().ok())
-            .expect("a program in probes.o")
+            .expect("a program of the probes")
     }
 
     pub fn attach_tracepoints(&mut self, program: &str, tracepoints: &[&str]) -> Result<(), Error> {
@@ -102,6 +108,24 @@ impl Probes {
         attached.map_err(Error::from_kernel("a tracepoint"))
     }
 
+    /// Runs a program each time that the kernel has counted so many of an event on one of these CPUs.
+    pub fn attach_counter(
+        &mut self,
+        program: &str,
+        event: SoftwareEvent,
+        every: u64,
+        cpus: &[u32],
+    ) -> Result<(), Error> {
+        let program: &mut PerfEvent = self.program(program);
+        program.load().map_err(Error::from_kernel("a perf event program"))?;
+        cpus.iter().try_for_each(|&cpu| {
+            let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+            let link =
+                program.attach(PerfEventConfig::Software(event), scope, SamplePolicy::Period(every), false);
+            link.map(drop).map_err(Error::from_kernel("perf events"))
+        })
+    }
+
     pub fn follow_processes(&mut self) -> Result<(), Error> {
         self.attach_tracepoints("process_exit", &["sched_process_exit"])?;
         self.attach_tracepoints("process_exec", &["sched_process_exec"])?;
@@ -110,7 +134,7 @@ impl Probes {
 
     /// A handle of its own on a map, which any thread may use.
     pub fn map<M: TryFrom<Map>>(&self, name: &str) -> Result<M, Error> {
-        let data = self.ebpf.map(name).map(map_data).expect("a map in probes.o");
+        let data = self.ebpf.map(name).map(map_data).expect("a map of the probes");
         let descriptor = data.fd().as_fd().try_clone_to_owned().map_err(Error::system("share a map"))?;
         let map =
             MapData::from_fd(descriptor).and_then(Map::from_map_data).map_err(Error::from_kernel("a map"))?;
@@ -131,6 +155,6 @@ fn map_data(map: &Map) -> &MapData {
         | Map::PerCpuArray(data)
         | Map::Queue(data)
         | Map::RingBuf(data) => data,
-        _ => unreachable!("probes.o has no other kind of map"),
+        _ => unreachable!("the probes have no other kind of map"),
     }
 }

@@ -207,3 +207,22 @@ impl MappingFeed {
         self.waiting.iter().filter(|(_, queue)| !queue.is_empty()).map(|(&pid, _)| pid)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_announcement_is_dropped_or_gives_a_range(body in vec(prop_oneof![Just(0), Just(255), any::<u8>()], 0..120)) {
+            let mut feed = MappingFeed::open(&[]).unwrap();
+            feed.queue(&Header { kind: perf::PERF_RECORD_MMAP2, misc: 0, size: 0 }, &body);
+            for pid in feed.pids().collect::<Vec<_>>() {
+                prop_assert!(feed.next(pid, u64::MAX).is_some_and(|mapped| mapped.addresses.start <= mapped.addresses.end));
+            }
+        }
+    }
+}

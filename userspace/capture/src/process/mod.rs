@@ -19,7 +19,7 @@ pub use module::{Module, Modules};
 pub use mounts::Mounts;
 
 use gpuprof_abi::{
-    arch::{GLIBC_THREAD_VALUES, MUSL_THREAD_VALUES},
+    arch::{GLIBC_THREAD_VALUES, MUSL_THREAD_VALUES, thread_block_offset},
     python::Interpreter,
 };
 use gpuprof_recording::{Identity, ProcessId, ThreadId};
@@ -60,12 +60,18 @@ impl Process {
         // A program that links to libpython may hold the copy of this variable that is in use.
         let copy = files.iter().find_map(|file| Some(file.module.code_type_copy?.wrapping_add(file.bias)));
         let uses_musl = files.iter().any(|file| file.module.is_musl);
+        let block_size = files.iter().find_map(|file| {
+            let elf = &file.module.elf;
+            Some(u32::from_le_bytes(
+                *elf.bytes_from(elf.exported("_thread_db_sizeof_pthread")?.address)?.first_chunk()?,
+            ))
+        });
         let moved = |address: u64| address.wrapping_add(file.bias);
         let interpreter = Interpreter {
             gil_holder: runtime.gil.holder.map_or(0, moved),
             code_type: copy.unwrap_or(moved(runtime.code_type)),
             thread_values: if uses_musl { MUSL_THREAD_VALUES } else { GLIBC_THREAD_VALUES },
-            reserved: 0,
+            thread_block_offset: thread_block_offset(uses_musl, block_size),
             layout: runtime.layout,
         };
         Some(Python {

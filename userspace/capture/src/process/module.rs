@@ -154,7 +154,7 @@ impl Modules {
                 .filter(|_| python.is_none())
                 .map(|symbol| symbol.address),
             is_musl: elf.exported("__dls3").is_some()
-                || elf.loader().is_some_and(|path| path.ends_with(b"musl-x86_64.so.1")),
+                || elf.loader().is_some_and(|path| path.starts_with(b"/lib/ld-musl-")),
             is_go_program: elf.section(".go.buildinfo").is_some() && elf.is_program(),
             is_greenlet: ["PyInit__greenlet", "PyInit_greenlet"]
                 .iter()

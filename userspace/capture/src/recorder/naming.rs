@@ -24,7 +24,8 @@ const FRUGAL_DWARF: usize = 32 << 20;
 
 /// How the names begin of the kernel's ways into a probe: the breakpoint, the single step, the return's
 /// system call, the upkeep of uprobes, and a tracepoint's program.
-const PROBE_ENTRIES: [&str; 6] = [
+const PROBE_ENTRIES: [&str; 7] = [
+    "el0_dbg",
     "asm_exc_int3",
     "asm_exc_debug",
     "__x64_sys_uretprobe",

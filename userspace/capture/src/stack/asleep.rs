@@ -40,7 +40,8 @@ fn walk(
     parts: &mut Parts,
     mut introduce: impl FnMut((u64, u64), &CodeFields),
 ) -> Option<()> {
-    let layout = &interpreter.layout;
+    let (layout, thread_pointer) =
+        (&interpreter.layout, thread_pointer.wrapping_sub(interpreter.thread_block_offset.into()));
     let mut values =
         (0..THREAD_VALUES).map_while(|index| thread_value(interpreter, memory, thread_pointer, index));
     let state = values.find(|&value| layout.is_thread_state(memory, value, thread_pointer))?;

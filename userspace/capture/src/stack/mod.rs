@@ -86,9 +86,7 @@ impl Resolver {
         after_call: bool,
         codes: &Codes,
     ) -> StackKey {
-        parts.restore_return_addresses(|address| {
-            matches!(process.space.find(address), Some(Backing::File(_)))
-        });
+        parts.restore_return_addresses(&process.space);
         self.unwind(process, parts, &parts.pages, after_call);
         self.key(process, parts, codes)
     }

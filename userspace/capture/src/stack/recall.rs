@@ -6,6 +6,7 @@ use crate::{
     probes::{Probes, Table},
 };
 use gpuprof_abi::{
+    arch::RETURN_SLOT,
     python::Memory,
     recall::{Recall, SHAPES, Shape, Shapes, mix},
 };
@@ -29,6 +30,8 @@ impl Teacher {
         parts: &Parts,
         codes: &Codes,
     ) -> Option<()> {
+        // Only where a call pushes its return address does a frame's extent tell where that is.
+        (RETURN_SLOT > 0).then_some(())?;
         let (mut shape, mut hash, pointer) = (Shape::default(), place, parts.context.registers.sp);
         // Beyond the first eval loop, the Python frames tell the way.
         let count = resolver

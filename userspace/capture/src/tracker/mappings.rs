@@ -70,7 +70,9 @@ impl Roster {
         for unsupported in new.iter().filter_map(|module| module.python.as_ref()?.as_ref().err()) {
             outbox.notice(unsupported.to_string());
         }
-        if new.iter().any(|module| module.runtime().is_some() || module.is_musl)
+        if new
+            .iter()
+            .any(|module| module.runtime().is_some() || module.is_musl || module.name() == "libc.so.6")
             && let Some(python) = process.find_python()
         {
             self.interpreters.set(image, python.interpreter);

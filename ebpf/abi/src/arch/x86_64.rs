@@ -28,7 +28,7 @@ shared! {
 }
 
 impl Registers {
-    /// A function's first three integer arguments, at its entry. System calls use the same three.
+    /// A function's first three integer arguments, at its entry.
     #[inline(always)]
     pub fn argument_slots(&self) -> [&u64; 3] {
         [&self.di, &self.si, &self.dx]
@@ -40,9 +40,20 @@ impl Registers {
         [&self.cx, &self.r8, &self.r9]
     }
 
+    /// And any more that do not go on the stack.
     #[inline(always)]
-    pub fn fourth_system_call_argument(&self) -> u64 {
-        self.r10
+    pub fn last_argument_slots(&self) -> [&u64; 0] {
+        []
+    }
+
+    #[inline(always)]
+    pub fn system_call_arguments(&self) -> [u64; 4] {
+        [self.di, self.si, self.dx, self.r10]
+    }
+
+    /// The register that a call puts its return address in.
+    pub fn link(&mut self) -> Option<&mut u64> {
+        None
     }
 
     #[inline(always)]
@@ -73,6 +84,14 @@ impl Registers {
     }
 }
 
+/// How many bytes a call pushes.
+pub const RETURN_SLOT: u64 = 8;
+
+/// A return address, without what the processor keeps in it besides.
+pub fn code_address(word: u64) -> u64 {
+    word
+}
+
 /// Bytes below the stack pointer that a leaf function may use.
 pub const RED_ZONE: u64 = 128;
 
@@ -80,6 +99,10 @@ pub const RED_ZONE: u64 = 128;
 /// in musl (`tsd`). Both have stood still for over a decade, since debuggers read them.
 pub const GLIBC_THREAD_VALUES: u32 = 0x510;
 pub const MUSL_THREAD_VALUES: u32 = 0x80;
+/// How far below the thread pointer that block begins, given the size that glibc states for it.
+pub fn thread_block_offset(_is_musl: bool, _stated: Option<u32>) -> u32 {
+    0
+}
 
 pub mod system_call {
     pub const MMAP: u64 = 9;

@@ -1,6 +1,6 @@
 //! What is particular to x86-64: its registers, and its call instruction.
 
-use gpuprof_abi::arch::Registers;
+use super::Call;
 use gpuprof_elf::Elf;
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, OpKind, Register};
 use std::ops::Range;
@@ -11,62 +11,11 @@ pub const BP: u8 = 6;
 pub const SP: u8 = 7;
 pub const IP: u8 = 16;
 
+/// The column that has the return address.
+pub const RA: u8 = IP;
 /// `rbx`, `rbp` and `r12` to `r15`.
-const CALLEE_SAVED: u32 = 1 << BX | 1 << BP | 0xF000;
-
-/// The registers of one frame, as far as they are known.
-#[derive(Clone, Copy)]
-pub struct State {
-    values: [u64; IP as usize + 1],
-    known: u32,
-    pub after_call: bool,
-}
-
-impl State {
-    pub fn new(registers: &Registers, after_call: bool, pointers_only: bool) -> Self {
-        let mut values = [registers.ip; IP as usize + 1];
-        values[..IP as usize].copy_from_slice(&registers.by_dwarf_number());
-        Self { values, known: if pointers_only { 1 << SP | 1 << IP } else { u32::MAX }, after_call }
-    }
-
-    /// The caller's state before any rule applies: only what a callee must preserve is kept.
-    pub fn caller(&self, stack_pointer: u64) -> Self {
-        let mut caller = Self { known: self.known & CALLEE_SAVED, after_call: true, ..*self };
-        caller.set(SP, Some(stack_pointer));
-        caller
-    }
-
-    /// The state after a `ret` that took `address` from `slot`, with nothing else known.
-    pub fn returned(slot: u64, address: u64) -> Self {
-        let mut state = Self { values: [0; IP as usize + 1], known: 0, after_call: true };
-        state.set(SP, Some(slot.wrapping_add(8)));
-        state.set(IP, Some(address));
-        state
-    }
-
-    pub fn get(&self, register: u8) -> Option<u64> {
-        self.values.get(usize::from(register)).copied().filter(|_| self.known & 1 << register != 0)
-    }
-
-    pub fn set(&mut self, register: u8, value: Option<u64>) {
-        self.values[usize::from(register)] = value.unwrap_or(0);
-        self.known = self.known & !(1 << register) | u32::from(value.is_some()) << register;
-    }
-
-    pub fn sp(&self) -> u64 {
-        self.values[usize::from(SP)]
-    }
-
-    pub fn address(&self) -> u64 {
-        self.values[usize::from(IP)].wrapping_sub(u64::from(self.after_call))
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Call {
-    Direct(u64),
-    Indirect,
-}
+pub const CALLEE_SAVED: u64 = 1 << BX | 1 << BP | 0xF000;
+pub const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 /// The call that ends just before `address`, if the bytes there can be read as one.
 pub fn call_before(elf: &Elf, address: u64) -> Option<Call> {
@@ -86,24 +35,11 @@ pub fn call_before(elf: &Elf, address: u64) -> Option<Call> {
     })
 }
 
-pub fn follows_call(elf: &Elf, address: u64) -> bool {
-    call_before(elf, address).is_some()
-}
-
 /// Whether the code at `address` only jumps on through a pointer, as a PLT entry does.
 pub fn is_trampoline(elf: &Elf, address: u64) -> bool {
     let code = elf.bytes_from(address).unwrap_or_default();
     let mut instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().take(2);
     instructions.any(|instruction| instruction.flow_control() == FlowControl::IndirectBranch)
-}
-
-pub fn jump_targets(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = u64> {
-    branch_targets(elf, function, false)
-}
-
-/// Where a function calls or jumps to directly.
-pub fn callees(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = u64> {
-    branch_targets(elf, function, true)
 }
 
 /// The addresses that a function takes, such as those of other functions.
@@ -120,7 +56,7 @@ pub fn addresses_taken(elf: &Elf, function: Range<u64>) -> impl Iterator<Item = 
         .map(|one| one.ip_rel_memory_address())
 }
 
-fn branch_targets(elf: &Elf, function: Range<u64>, with_calls: bool) -> impl Iterator<Item = u64> {
+pub fn branch_targets(elf: &Elf, function: Range<u64>, with_calls: bool) -> impl Iterator<Item = u64> {
     let code = elf.bytes(function.clone()).unwrap_or_default();
     Decoder::with_ip(64, code, function.start, DecoderOptions::NONE)
         .into_iter()

@@ -1,0 +1,38 @@
+//! A cgroup that a test makes, and removes.
+
+use crate::{Rig, Running, skip};
+use std::{fs, path::PathBuf};
+
+pub struct Cgroup(pub PathBuf);
+
+impl Cgroup {
+    /// Its name ends in `.service`, so that is its processes' service.
+    pub fn service(rig: &Rig, name: &str) -> Self {
+        Self::create(rig, &format!("gpuprof-test-{}-{name}.service", std::process::id()))
+    }
+
+    pub fn create(rig: &Rig, name: &str) -> Self {
+        let root = rig.shell("findmnt -n -t cgroup2 -o TARGET | head -1");
+        if root.is_empty() {
+            skip("there is no cgroup2 hierarchy");
+        }
+        Self::at(PathBuf::from(root.trim()).join(name))
+    }
+
+    pub fn at(path: PathBuf) -> Self {
+        if fs::create_dir(&path).is_err() {
+            skip("no cgroup can be made here");
+        }
+        Self(path)
+    }
+
+    pub fn start(&self, rig: &Rig, command: &str) -> Running {
+        rig.start(&["sh", "-c", &format!("echo $$ >{}/cgroup.procs; exec {command}", self.0.display())])
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}

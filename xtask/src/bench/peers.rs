@@ -1,0 +1,27 @@
+//! gpuprof beside other profilers. `benchmarks/peers` does the measuring.
+
+use super::{Options, Tools};
+use crate::{repository, setup};
+use anyhow::{Context, Result};
+use std::path::Path;
+use xshell::{Shell, cmd};
+
+pub fn measure(shell: &Shell, tools: &Tools, options: &Options) -> Result<()> {
+    setup::apt(shell, &["heaptrack", "linux-perf"])?;
+    let release = cmd!(shell, "uname -r").quiet().read()?;
+    match Path::new(&format!("/lib/modules/{release}/build")).exists() {
+        true => setup::apt(shell, &["bpfcc-tools"])?,
+        false => println!("bcc's memleak is left out: it needs this kernel's headers"),
+    }
+    let python = setup::pythons::Build::named("3.12").executable();
+    let peers = setup::virtualenv(shell, "peers", &python, &["memray", "py-spy", "scalene"])?;
+    let own = tools.gpuprof.parent().context("a directory")?.display();
+    let _inside = shell.push_dir(&tools.scratch);
+    let (script, workloads) = (repository().join("benchmarks/peers/compare.py"), &options.workloads);
+    let rounds = options.peer_rounds.max(1).to_string();
+    Ok(cmd!(shell, "{peers}/bin/python -B {script} {rounds} {workloads...} allocate")
+        .env("PATH", format!("{own}:{}", setup::with_path(&peers.join("bin"))))
+        .env("PYTHONPATH", setup::workloads(shell)?.join("lib/python3.12/site-packages"))
+        .quiet()
+        .run()?)
+}
