@@ -43,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
                 with open(f"{status}-{labels['__name__']}-{sample.ID}.pprof", "wb") as file:
                     file.write(sample.raw_profile)
                 headers = {name.lower(): value for name, value in self.headers.items()}
-                print(json.dumps({"status": status, "id": sample.ID, **labels, **headers}), flush=True)
+                print(json.dumps({"status": status, "id": sample.ID, **headers, **labels}), flush=True)
         # Some servers repeat a request's headers when they refuse it.
         answer = b"" if status == 200 else str(self.headers["Authorization"]).encode()
         self.send_response(status)

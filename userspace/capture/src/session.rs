@@ -29,7 +29,8 @@ use tokio::{runtime::Runtime, sync::mpsc::UnboundedReceiver, time::sleep};
 /// The probes wake the loop only for urgent news, or when much has piled up.
 const POLL: Duration = Duration::from_millis(50);
 const CHECKPOINT: Duration = Duration::from_millis(400);
-const FRUGAL_CENSUS: Duration = Duration::from_secs(1);
+/// On a whole machine, it stands for both.
+const FRUGAL_CHECKPOINT: Duration = Duration::from_secs(1);
 /// How long a command has to exit, after a signal, before the capture ends without it.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -72,6 +73,9 @@ impl Capture {
         kernel::check_btf()?;
         if !uprobes::lenses(&options).is_empty() {
             kernel::check_uprobes()?;
+        }
+        if options.is_frugal {
+            sys::keep_the_heap_small();
         }
         let cpus = kernel::cpus()?;
         let probes = Probes::load(&options)?;
@@ -211,11 +215,10 @@ impl EventLoop {
     async fn run(&mut self, mappings: OwnedFd, observer: &mut dyn Observer) -> io::Result<()> {
         let records = sys::watch(self.ring.as_fd().try_clone_to_owned()?)?;
         let mappings = sys::watch(mappings)?;
-        let (mut checkpoint, mut census, mut rotated) = (Instant::now(), Instant::now(), Instant::now());
-        let (poll, is_endless) = (
-            if self.options.is_frugal { CHECKPOINT } else { POLL },
-            self.newcomers.as_ref().is_some_and(|it| it.are_awaited),
-        );
+        let (mut checkpoint, mut rotated) = (Instant::now(), Instant::now());
+        let (poll, period) =
+            if self.options.is_frugal { (FRUGAL_CHECKPOINT, FRUGAL_CHECKPOINT) } else { (POLL, CHECKPOINT) };
+        let is_endless = self.newcomers.as_ref().is_some_and(|it| it.are_awaited);
         let mut outlived = false;
         let settled = self.tracker.roster.uprobes.when_settled();
         loop {
@@ -223,15 +226,13 @@ impl EventLoop {
             let emptied = self.tracker.drain(&mut self.ring);
             self.logger.iter_mut().for_each(Logger::flush);
             if checkpoint <= Instant::now() {
-                checkpoint = Instant::now() + CHECKPOINT;
-                if let Some(newcomers) = self.newcomers.as_ref().filter(|_| census <= Instant::now()) {
-                    census =
-                        Instant::now() + if self.options.is_frugal { FRUGAL_CENSUS } else { Duration::ZERO };
+                checkpoint = Instant::now() + period;
+                if let Some(newcomers) = &self.newcomers {
                     self.tracker.roster.adopt_all(&newcomers.list(), &mut self.tracker.outbox);
                 }
                 self.tracker.rest(!self.options.duty.is_on(&self.host, unix_time()));
                 let status = self.tracker.checkpoint();
-                if self.rotation.is_some_and(|length| rotated.elapsed() >= length) {
+                if self.rotation.is_some_and(|length| rotated.elapsed() + POLL >= length) {
                     rotated = Instant::now();
                     self.tracker.rotate();
                 }
@@ -258,7 +259,7 @@ impl EventLoop {
                 ready = records.readable() => ready?.clear_ready(),
                 ready = mappings.readable() => ready?.clear_ready(),
                 Some(signal) = self.signals.recv() => self.on_signal(signal),
-                () = sleep(left.min(poll)) => {}
+                () = sleep(left.min(poll).min(checkpoint.saturating_duration_since(Instant::now()))) => {}
             }
         }
     }

@@ -75,8 +75,8 @@ fn answer(request: Request, status: u16, text: impl Into<String>) {
 /// Of the CPU, over the next seconds.
 fn profile(spool: &Spool, seconds: u64) -> Result<Vec<u8>, gpuprof_recording::Error> {
     let (start, first) = (unix_time(), spool.finished().saturating_sub(1));
-    // One more, for the last samples to reach the spool.
-    thread::sleep(Duration::from_secs(seconds + 1));
+    // Two more, for the last samples to reach the spool.
+    thread::sleep(Duration::from_secs(seconds + 2));
     let mut catalogue = Catalogue::default();
     spool.files().into_iter().filter(|file| file.0 >= first).for_each(|file| _ = catalogue.add(&file.1));
     let (profile, mut bytes) = (

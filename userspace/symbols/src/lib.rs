@@ -101,7 +101,11 @@ const GLIBC_INTERNAL: &str = "__GI_";
 /// C libraries know a function by several names. This prefers `malloc` to `__GI___libc_malloc`.
 fn public_name(elf: &Elf, symbol: &str, address: u64) -> String {
     let name = symbol.trim_start_matches(GLIBC_INTERNAL);
-    let mut shorter = ["__libc_", "_IO_", "___", "__"].iter().filter_map(|prefix| name.strip_prefix(prefix));
+    let unaliased = name.split_once("_alias_").map(|parts| parts.0);
+    let mut shorter = ["__libc_", "_IO_", "___", "__"]
+        .iter()
+        .filter_map(|prefix| name.strip_prefix(prefix))
+        .chain(unaliased);
     demangle(
         shorter
             .find(|short| elf.exported(short).is_some_and(|found| found.address == address))

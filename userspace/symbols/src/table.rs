@@ -40,8 +40,12 @@ impl Table {
             0 => function_start.is_none_or(|start| start <= entry.address),
             size => address - entry.address < size.into(),
         };
-        let mut bytes = vec![0; covers.then_some(LONGEST_NAME)?];
-        self.file.read_at(&mut bytes, entry.name).ok()?;
+        let read = |length| {
+            let mut bytes = vec![0; length];
+            self.file.read_at(&mut bytes, entry.name).map(|_| bytes).ok()
+        };
+        let bytes =
+            read(covers.then_some(512)?).filter(|bytes| bytes.contains(&0)).or_else(|| read(LONGEST_NAME))?;
         let name = bytes.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
         Some((String::from_utf8_lossy(name).into(), entry.address))
     }

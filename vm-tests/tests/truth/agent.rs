@@ -21,7 +21,10 @@ impl Node {
     /// The name is its host label, and its spool's directory.
     pub fn start(rig: &Rig, name: &str) -> Self {
         let cgroup = Cgroup::service(rig, name);
-        let job = cgroup.start(rig, &format!("/usr/bin/python3 {}", program("service.py").display()));
+        let job = cgroup.start(
+            rig,
+            &format!("env MALLOC_MMAP_THRESHOLD_=65536 /usr/bin/python3 {}", program("service.py").display()),
+        );
         Self { job, cgroup, name: name.into() }
     }
 

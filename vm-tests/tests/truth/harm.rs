@@ -25,11 +25,12 @@ fn two_gpuprofs_come_and_go(rig: &Rig) {
         let flags = ["attach", "--pid", &pids, "--lenses", lenses, "--max-overhead", "off", "-o", name];
         let mut gpuprof = Running::start(rig.gpuprof().args(flags));
         // One in four is killed at some moment of its start, and one once it is in.
-        if number % 4 != 0 {
+        let is_early = number.is_multiple_of(4);
+        if !is_early {
             gpuprof.await_stderr("profiling");
             assert!(has_probes(targets[0].pid()));
         }
-        thread::sleep(Duration::from_millis(number * 37 % if number % 4 == 0 { 400 } else { 100 }));
+        thread::sleep(Duration::from_millis(number * 37 % if is_early { 400 } else { 100 }));
         if number % 4 < 2 {
             gpuprof.signal(Signal::KILL);
             gpuprof.finish();

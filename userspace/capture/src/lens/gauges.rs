@@ -34,22 +34,26 @@ pub struct Gauges {
     next: u64,
     /// By image.
     due: FxHashMap<u32, Due>,
+    /// The nearest limit of each set of cgroups, in this round of readings.
+    limits: FxHashMap<Vec<u8>, Option<(u64, u64, bool)>>,
 }
 
 impl Gauges {
     pub fn new(is_frugal: bool) -> Self {
-        Self { is_frugal, next: 0, due: FxHashMap::default() }
-    }
-
-    fn spaced(&self, period: u64) -> u64 {
-        if self.is_frugal { 10 * period } else { period }
+        Self { is_frugal, next: 0, due: FxHashMap::default(), limits: FxHashMap::default() }
     }
 
     /// Whether it is time to read them all again.
     pub fn is_due(&mut self, processes: usize) -> bool {
         let is_due = now() >= self.next;
         if is_due {
-            self.next = now() + self.spaced(PERIOD.max(PERIOD_PER_PROCESS * processes as u64)) - PERIOD / 10;
+            let (least, each) = if self.is_frugal {
+                (10 * PERIOD, 25 * PERIOD_PER_PROCESS)
+            } else {
+                (PERIOD, PERIOD_PER_PROCESS)
+            };
+            self.next = now() + least.max(each * processes as u64) - PERIOD / 10;
+            self.limits.clear();
         }
         is_due
     }
@@ -91,15 +95,9 @@ impl Gauges {
         }
         if time >= due.limit && (!is_new || process.was_found) {
             due.limit = time + LIMIT_PERIOD * if self.is_frugal { 60 } else { 1 };
-            let machine = Meminfo::current()
-                .ok()
-                .map(|it| (it.mem_total, it.mem_total.saturating_sub(it.mem_available.unwrap_or(0)), false));
-            let limits = cgroup::memory_limits(&proc)
-                .into_iter()
-                .map(|(bytes, used)| (bytes, used, true))
-                .chain(machine);
+            let cgroups = std::fs::read(format!("/proc/{}/cgroup", proc.pid)).unwrap_or_default();
             if let Some((bytes, used, is_cgroup)) =
-                limits.min_by_key(|(bytes, used, _)| bytes.saturating_sub(*used))
+                *self.limits.entry(cgroups).or_insert_with(|| nearest_limit(&proc))
             {
                 outbox.record(Limit { time: usage.time, process: process.id, bytes, used, is_cgroup });
             }
@@ -111,6 +109,15 @@ impl Gauges {
     pub fn end(&mut self, image: u32) {
         self.due.remove(&image);
     }
+}
+
+/// Its size, how much of it is used, and whether it is a cgroup's.
+fn nearest_limit(proc: &Proc) -> Option<(u64, u64, bool)> {
+    let machine = Meminfo::current()
+        .ok()
+        .map(|it| (it.mem_total, it.mem_total.saturating_sub(it.mem_available.unwrap_or(0)), false));
+    let limits = cgroup::memory_limits(proc).into_iter().map(|(bytes, used)| (bytes, used, true));
+    limits.chain(machine).min_by_key(|(bytes, used, _)| bytes.saturating_sub(*used))
 }
 
 /// Resident bytes by mapping's name, largest first.

@@ -61,7 +61,7 @@ impl Probes {
             sample_bytes: options.sample_bytes,
             stack_limit: u64::from(ring) / 4 * 3,
             allocation_limit: u64::from(ring) / 16 * 15,
-            page_scale: if options.is_frugal { 8 } else { 1 },
+            page_scale: if options.is_frugal { 16 } else { 1 },
             pid_namespace: kernel::pid_namespace()?,
             follow_children: options.follow_children.into(),
             watches_mappings: options.probes(Lens::Heap).into(),

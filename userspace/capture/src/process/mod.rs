@@ -82,11 +82,13 @@ impl Process {
     }
 }
 
-/// A thread of the process that has not exited. `/proc/PID` shows no memory once the first one has.
+/// A thread of the process that has not begun to exit. `/proc/PID` shows no memory once the first one has.
 pub fn live_thread(pid: u32) -> Option<u32> {
     let tasks = procfs::process::Process::new(pid as i32).ok()?.tasks().ok()?;
     let mut threads = tasks.filter_map(|task| task.ok()?.stat().ok());
-    threads.find(|thread| !matches!(thread.state, 'Z' | 'X')).map(|thread| thread.pid as u32)
+    threads
+        .find(|thread| thread.flags & procfs::process::StatFlags::PF_EXITING.bits() == 0)
+        .map(|thread| thread.pid as u32)
 }
 
 /// A path to an open file that holds even if the file is deleted, or in another mount namespace.

@@ -173,7 +173,7 @@ impl Modules {
 
     /// Unwind rules and names are cached, so most pages of a file are needed only once.
     pub fn release_pages(&mut self) {
-        const SLACK: u64 = 1024;
+        const SLACK: u64 = 3 << 10;
         let resident =
             || procfs::process::Process::myself().and_then(|own| own.statm()).map_or(0, |it| it.shared);
         if resident() > self.resident + SLACK {

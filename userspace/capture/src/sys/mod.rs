@@ -39,3 +39,12 @@ pub fn is_ignored(signal: i32) -> bool {
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }
+
+/// Has every thread share one arena, and large blocks go straight back to the kernel.
+pub fn keep_the_heap_small() {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_THRESHOLD, 512 << 10)] {
+        // SAFETY: it takes and returns integers.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}

@@ -5,6 +5,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::LazyLock,
 };
 
 /// What engines put in front of a container's id to name its cgroup.
@@ -14,13 +15,13 @@ const PARENTS: [&str; 6] = ["docker", "libpod_parent", "default", "k8s.io", "mob
 const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
 
 /// The unified hierarchy first.
-fn hierarchies() -> Vec<PathBuf> {
+static HIERARCHIES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let mounts = procfs::process::Process::myself().and_then(|process| process.mountinfo());
     let mut mounts: Vec<_> =
         mounts.into_iter().flatten().filter(|mount| mount.fs_type.starts_with("cgroup")).collect();
     mounts.sort_by_key(|mount| mount.fs_type != "cgroup2");
     mounts.into_iter().map(|mount| mount.mount_point).collect()
-}
+});
 
 fn with_descendants(cgroup: &Path) -> Vec<PathBuf> {
     let children = fs::read_dir(cgroup).into_iter().flatten().flatten();
@@ -42,7 +43,7 @@ pub fn members(cgroup: &Path) -> Vec<u32> {
 
 /// `path` is a directory, or a path as `/proc/PID/cgroup` gives it.
 pub fn find(path: &Path, may_be_empty: bool) -> Result<PathBuf, Error> {
-    let inside = hierarchies().into_iter().map(|root| root.join(path.strip_prefix("/").unwrap_or(path)));
+    let inside = HIERARCHIES.iter().map(|root| root.join(path.strip_prefix("/").unwrap_or(path)));
     let found: Vec<_> = [path.to_owned()]
         .into_iter()
         .chain(inside)
@@ -63,8 +64,8 @@ pub fn memory_limits(process: &procfs::process::Process) -> Vec<(u64, u64)> {
     let relevant = memberships
         .iter()
         .filter(|it| it.controllers.is_empty() || it.controllers.iter().any(|name| name == "memory"));
-    let directories = relevant
-        .flat_map(|it| hierarchies().into_iter().map(|root| root.join(it.pathname.trim_start_matches('/'))));
+    let directories =
+        relevant.flat_map(|it| HIERARCHIES.iter().map(|root| root.join(it.pathname.trim_start_matches('/'))));
     let limit = |cgroup: &Path| {
         let read = |name| fs::read_to_string(cgroup.join(name)).ok();
         let bytes = read("memory.max").or_else(|| read("memory.limit_in_bytes"))?.trim().parse().ok()?;
@@ -94,8 +95,8 @@ pub fn container_id(cgroup: &Path) -> Option<&str> {
 }
 
 fn by_id(prefix: &str) -> Result<Option<PathBuf>, Error> {
-    for root in hierarchies() {
-        let mut found = with_descendants(&root);
+    for root in HIERARCHIES.iter() {
+        let mut found = with_descendants(root);
         found.retain(|cgroup| {
             container_id(cgroup).is_some_and(|id| id.starts_with(prefix)) && !members(cgroup).is_empty()
         });

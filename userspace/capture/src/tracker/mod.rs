@@ -29,6 +29,7 @@ use aya::maps::{MapData, RingBuf};
 use gpuprof_abi::{
     cuda::{Call, Detail},
     event::{Event, Free, Header, Kind},
+    settings::Counter,
     stack::Code,
     wait::Wait,
 };
@@ -124,7 +125,7 @@ impl Tracker {
         if self.gauges.as_mut().is_some_and(|gauges| gauges.is_due(self.roster.all().count())) {
             self.read_gauges();
         }
-        for (process, ending) in self.roster.vanished(self.counters.losses().process_events) {
+        for (process, ending) in self.roster.vanished(self.counters.get(Counter::LostProcesses)) {
             self.end_process(process, started, ending);
         }
         true

@@ -140,7 +140,7 @@ impl Roster {
             .filter(|&pid| !self.images.contains_key(&pid) && self.adopt(pid, Origin::Found, outbox))
             .collect();
         // The probes see every fork of an adopted process. One that came sooner is in the next listing.
-        while self.options.follow_children && !adopted.is_empty() {
+        while self.options.follow_children && !self.options.is_frugal && !adopted.is_empty() {
             let children = target::children_by_parent();
             let mut parents = VecDeque::from(std::mem::take(&mut adopted));
             while let Some(parent) = parents.pop_front() {
