@@ -1,6 +1,7 @@
 //! The thread that names frames and writes the recording. Reading a large library's symbols takes a
 //! while, and the ring buffer must be drained meanwhile.
 
+mod module_names;
 mod naming;
 mod outbox;
 mod ownership;

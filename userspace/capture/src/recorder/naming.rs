@@ -1,26 +1,19 @@
 //! From raw frames to named ones.
 
-use super::{Sink, ownership, sources::Sources};
+use super::{Sink, module_names::ModuleNames, ownership, sources::Sources};
 use crate::{
     Options,
     process::{Home, Module},
     stack::{KnownCode, Leaf, RawFrame},
-    sys::mapped,
 };
-use gpuprof_elf::Elf;
 use gpuprof_recording::{Frame, FrameId, FrameKind, TextId, Writer};
-use gpuprof_symbols::{DebugFile, Function, KernelSymbols, Symbols, kernel_name};
+use gpuprof_symbols::{KernelSymbols, kernel_name};
 use rustc_hash::FxHashMap;
-use std::{
-    fs::File,
-    sync::{Arc, Weak},
-};
+use std::sync::Arc;
 
 const KERNEL: &str = "[kernel]";
 const MAX_CACHED_FRAMES: usize = 1 << 18;
 const MAX_IDLE_FILES: u32 = 10;
-/// On a whole machine, lines are had only of own code, and only where its DWARF is no larger than this.
-const FRUGAL_DWARF: usize = 32 << 20;
 
 /// How the names begin of the kernel's ways into a probe: the breakpoint, the single step, the return's
 /// system call, the upkeep of uprobes, and a tracepoint's program.
@@ -37,16 +30,6 @@ const PROBE_ENTRIES: [&str; 7] = [
 pub struct Named {
     pub frames: Vec<FrameId>,
     pub in_probe: bool,
-}
-
-struct ModuleNames {
-    module: Weak<Module>,
-    symbols: Symbols,
-    /// By address, the versions of `memcpy` and its kin, which have no symbols in a stripped C library.
-    variants: FxHashMap<u64, String>,
-    idle_files: u32,
-    has_dwarf: bool,
-    is_installed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -168,17 +151,7 @@ impl Namer {
                 .entry(module.build)
                 .or_insert_with(|| ModuleNames::open(module, self.own_home.as_ref(), self.is_frugal));
             names.idle_files = 0;
-            let start = module.tables.function(&module.elf, address).map(|function| function.start);
-            let mut functions = names.symbols.find(&module.elf, address, start);
-            if functions.is_empty() {
-                // By its function's start, so that one unnamed function is one frame.
-                let address = start.unwrap_or(address);
-                let name =
-                    names.variants.get(&address).cloned().unwrap_or_else(|| {
-                        format!("{:#x}", module.elf.offset_of(address).unwrap_or(address))
-                    });
-                functions.push(Function { name, place: None });
-            }
+            let functions = names.functions(module, address, self.is_frugal);
             let kind = if module.runtime().is_some() { FrameKind::Interpreter } else { FrameKind::Native };
             let frames = functions.iter().enumerate().map(|(depth, function)| {
                 let mut frame = plain(kind, &function.name, &module.path.to_string_lossy(), writer);
@@ -226,55 +199,6 @@ impl Namer {
         if self.native.len() + self.python.len() > MAX_CACHED_FRAMES {
             self.native.clear();
             self.python.clear();
-        }
-    }
-}
-
-impl ModuleNames {
-    fn open(module: &Arc<Module>, own_home: Option<&Home>, is_frugal: bool) -> Self {
-        let search = DebugFile(&module.elf);
-        let parse = |file: File| Some((Elf::parse(mapped::map(&file).ok()?).ok()?, file));
-        let candidates = if module.elf.has_dwarf() || own_home.is_none() {
-            Vec::new()
-        } else {
-            search.candidates(&module.path)
-        };
-        // The host may have the debug files that a container lacks.
-        let in_host = candidates.iter().take(1).filter(|path| path.starts_with("/usr/lib/debug/.build-id"));
-        let places =
-            candidates.iter().map(|path| (&*module.home, path)).chain(own_home.into_iter().zip(in_host));
-        let debug_file =
-            places.filter_map(|(home, path)| parse(home.open(path)?)).find(|found| search.matches(&found.0));
-        let is_installed = module.python.is_some() || ownership::is_installed(&module.home, &module.path);
-        let most_dwarf = match (is_frugal, is_installed) {
-            (false, _) => usize::MAX,
-            (true, false) => FRUGAL_DWARF,
-            (true, true) => 0,
-        };
-        let (mut symbols, mut has_dwarf) = (Symbols::default(), false);
-        // Each is mapped anew, so that the pages of its symbol table do not stay resident.
-        for (elf, file) in debug_file.into_iter().chain(module.file.try_clone().ok().and_then(parse)) {
-            has_dwarf |= symbols.add(file, &elf, most_dwarf);
-        }
-        let mut indirect: Vec<_> = module
-            .elf
-            .exported("gnu_get_libc_version")
-            .iter()
-            .flat_map(|_| module.elf.indirect_functions())
-            .collect();
-        // Of several names, the shortest goes in last.
-        indirect.sort_by_key(|&(name, _)| std::cmp::Reverse((name.len(), name)));
-        let variants = indirect.into_iter().flat_map(|(name, resolver)| {
-            gpuprof_unwind::addresses_taken(&module.elf, resolver.range())
-                .map(move |address| (address, String::from_utf8_lossy(name).into()))
-        });
-        Self {
-            module: Arc::downgrade(module),
-            variants: variants.collect(),
-            symbols,
-            idle_files: 0,
-            has_dwarf,
-            is_installed,
         }
     }
 }

@@ -1,0 +1,103 @@
+//! The names in one mapped file, and in its debug file.
+
+use super::ownership;
+use crate::{
+    process::{Home, Module},
+    sys::mapped,
+};
+use gpuprof_elf::Elf;
+use gpuprof_symbols::{DebugFile, Function, Symbols};
+use rustc_hash::FxHashMap;
+use std::{
+    fs::File,
+    rc::Rc,
+    sync::{Arc, Weak},
+};
+
+const MAX_KEPT_NAMES: usize = 1 << 13;
+/// On a whole machine, lines are had only of own code, and only where its DWARF is no larger than this.
+const FRUGAL_DWARF: usize = 32 << 20;
+
+pub struct ModuleNames {
+    pub module: Weak<Module>,
+    pub symbols: Symbols,
+    /// By address, the versions of `memcpy` and its kin, which have no symbols in a stripped C library.
+    variants: FxHashMap<u64, String>,
+    /// By address. An agent needs the same names again for each file.
+    found: FxHashMap<u64, Rc<[Function]>>,
+    pub idle_files: u32,
+    pub has_dwarf: bool,
+    pub is_installed: bool,
+}
+
+impl ModuleNames {
+    /// Outermost first, and at least one.
+    pub fn functions(&mut self, module: &Module, address: u64, keeps: bool) -> Rc<[Function]> {
+        if self.found.len() > if keeps { MAX_KEPT_NAMES } else { 0 } && !self.found.contains_key(&address) {
+            self.found.clear();
+        }
+        let find = || {
+            let start = module.tables.function(&module.elf, address).map(|function| function.start);
+            let mut functions = self.symbols.find(&module.elf, address, start);
+            if functions.is_empty() {
+                // By its function's start, so that one unnamed function is one frame.
+                let address = start.unwrap_or(address);
+                let offset = || format!("{:#x}", module.elf.offset_of(address).unwrap_or(address));
+                functions.push(Function {
+                    name: self.variants.get(&address).cloned().unwrap_or_else(offset),
+                    place: None,
+                });
+            }
+            functions.into()
+        };
+        self.found.entry(address).or_insert_with(find).clone()
+    }
+
+    pub fn open(module: &Arc<Module>, own_home: Option<&Home>, is_frugal: bool) -> Self {
+        let search = DebugFile(&module.elf);
+        let parse = |file: File| Some((Elf::parse(mapped::map(&file).ok()?).ok()?, file));
+        let candidates = if module.elf.has_dwarf() || own_home.is_none() {
+            Vec::new()
+        } else {
+            search.candidates(&module.path)
+        };
+        // The host may have the debug files that a container lacks.
+        let in_host = candidates.iter().take(1).filter(|path| path.starts_with("/usr/lib/debug/.build-id"));
+        let places =
+            candidates.iter().map(|path| (&*module.home, path)).chain(own_home.into_iter().zip(in_host));
+        let debug_file =
+            places.filter_map(|(home, path)| parse(home.open(path)?)).find(|found| search.matches(&found.0));
+        let is_installed = module.python.is_some() || ownership::is_installed(&module.home, &module.path);
+        let most_dwarf = match (is_frugal, is_installed) {
+            (false, _) => usize::MAX,
+            (true, false) => FRUGAL_DWARF,
+            (true, true) => 0,
+        };
+        let (mut symbols, mut has_dwarf) = (Symbols::default(), false);
+        // Each is mapped anew, so that the pages of its symbol table do not stay resident.
+        for (elf, file) in debug_file.into_iter().chain(module.file.try_clone().ok().and_then(parse)) {
+            has_dwarf |= symbols.add(file, &elf, most_dwarf);
+        }
+        let mut indirect: Vec<_> = module
+            .elf
+            .exported("gnu_get_libc_version")
+            .iter()
+            .flat_map(|_| module.elf.indirect_functions())
+            .collect();
+        // Of several names, the shortest goes in last.
+        indirect.sort_by_key(|&(name, _)| std::cmp::Reverse((name.len(), name)));
+        let variants = indirect.into_iter().flat_map(|(name, resolver)| {
+            gpuprof_unwind::addresses_taken(&module.elf, resolver.range())
+                .map(move |address| (address, String::from_utf8_lossy(name).into()))
+        });
+        Self {
+            module: Arc::downgrade(module),
+            variants: variants.collect(),
+            symbols,
+            found: FxHashMap::default(),
+            idle_files: 0,
+            has_dwarf,
+            is_installed,
+        }
+    }
+}
