@@ -50,9 +50,10 @@ pub(crate) fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'sta
              Arrow arrays instead of lists and dicts, and call gc.freeze() before forking.",
         ),
         Verdict::NoGrowth => ("no growth", ""),
-        Verdict::TooShort => {
-            ("too short to tell", "Capture for longer: a verdict takes at least 5s, and a minute is better.")
-        }
+        Verdict::TooShort => (
+            "too short to tell",
+            "Capture for longer: a verdict takes at least 5s, and a minute is better; from an agent, ten.",
+        ),
     }
 }
 

@@ -16,6 +16,9 @@ use std::collections::BTreeMap;
 
 const PERIOD: u64 = 100_000_000;
 const PERIOD_PER_PROCESS: u64 = 4_000_000;
+/// On a whole machine, a process is read this often while it touches new pages, and otherwise far less.
+const FRUGAL_PERIOD: u64 = 2_000_000_000;
+const IDLE_PERIOD_PER_PROCESS: u64 = 100_000_000;
 /// Reading `smaps` walks a process's page tables, and can hold up its `mmap`. So the time to the next
 /// reading is this many times what the last one took.
 const WALK_SPACING: u64 = 150;
@@ -24,6 +27,7 @@ const MAX_BASELINE_ROWS: usize = 100;
 
 #[derive(Default)]
 struct Due {
+    usage: u64,
     walk: u64,
     limit: u64,
 }
@@ -32,6 +36,7 @@ pub struct Gauges {
     /// Then `smaps` is not read at all, and the rest less often.
     is_frugal: bool,
     next: u64,
+    idle_period: u64,
     /// By image.
     due: FxHashMap<u32, Due>,
     /// The nearest limit of each set of cgroups, in this round of readings.
@@ -40,22 +45,32 @@ pub struct Gauges {
 
 impl Gauges {
     pub fn new(is_frugal: bool) -> Self {
-        Self { is_frugal, next: 0, due: FxHashMap::default(), limits: FxHashMap::default() }
+        Self { is_frugal, next: 0, idle_period: 0, due: FxHashMap::default(), limits: FxHashMap::default() }
     }
 
     /// Whether it is time to read them all again.
     pub fn is_due(&mut self, processes: usize) -> bool {
         let is_due = now() >= self.next;
         if is_due {
-            let (least, each) = if self.is_frugal {
-                (10 * PERIOD, 25 * PERIOD_PER_PROCESS)
-            } else {
-                (PERIOD, PERIOD_PER_PROCESS)
-            };
-            self.next = now() + least.max(each * processes as u64) - PERIOD / 10;
+            self.next = now()
+                + if self.is_frugal {
+                    FRUGAL_PERIOD
+                } else {
+                    PERIOD.max(PERIOD_PER_PROCESS * processes as u64)
+                }
+                - PERIOD / 10;
+            self.idle_period = if self.is_frugal { IDLE_PERIOD_PER_PROCESS * processes as u64 } else { 0 };
             self.limits.clear();
         }
         is_due
+    }
+
+    pub fn wants(&self, image: u32) -> bool {
+        self.due.get(&image).is_none_or(|due| due.usage <= now())
+    }
+
+    pub fn on_touch(&mut self, image: u32) {
+        self.due.entry(image).and_modify(|due| due.usage = 0);
     }
 
     /// Returns the resident bytes.
@@ -81,6 +96,7 @@ impl Gauges {
             ..Usage::default()
         };
         let due = self.due.entry(process.image).or_default();
+        due.usage = time + self.idle_period;
         if is_new && process.was_found && !self.is_frugal {
             outbox.record(Baseline { process: process.id, regions: regions(&proc) });
         }

@@ -60,6 +60,7 @@ impl Tracker {
             Kind::Signal => return self.crashes.on_signal(event, at, key, &mut self.outbox),
             Kind::Allocation => self.allocations.allocation(event, at).into(),
             Kind::Touch => {
+                self.gauges.iter_mut().for_each(|gauges| gauges.on_touch(event.who.image));
                 let touch = self.regions.touch(event, at, &mut self.outbox);
                 Allocation { weight: self.roster.options.duty.weigh(touch.weight), ..touch }.into()
             }

@@ -132,10 +132,13 @@ impl Tracker {
     }
 
     fn read_gauges(&mut self) -> Option<()> {
-        // After an exec that has yet to be heard of, `/proc` tells of another program.
-        for process in self.roster.all().filter(|process| self.roster.is_current(process.pid, process.image))
-        {
-            if let Some(resident) = self.gauges.as_mut()?.read(process, &mut self.outbox) {
+        let gauges = self.gauges.as_mut()?;
+        for process in self.roster.all() {
+            // After an exec that has yet to be heard of, `/proc` tells of another program.
+            if gauges.wants(process.image)
+                && self.roster.is_current(process.pid, process.image)
+                && let Some(resident) = gauges.read(process, &mut self.outbox)
+            {
                 self.regions.reconcile(
                     process.image,
                     process.pid,
