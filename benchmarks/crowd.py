@@ -1,4 +1,4 @@
-"""A busy node: PyTorch training among 200 processes, of which two a second are replaced. Runs until its input ends."""
+"""PyTorch training among 200 processes, of which two a second are replaced, until its input ends."""
 
 import itertools
 import json

@@ -1,4 +1,7 @@
-"""Run each profiler on each workload in turn, and score it on known costs. Usage: compare.py ROUNDS WORKLOAD..."""
+"""Run each profiler on each workload in turn, and score it on known costs.
+
+Usage: compare.py ROUNDS WORKLOAD...
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,9 @@ def compare(workload: str, rounds: int) -> None:
             runs[tool.name].append(run(tool, words))
             if tool.report and turn == 0:
                 reports[tool.name] = f"{time_report(tool):.1f}"
-    seconds, cpu, memory = (median(getattr(it, key) for it in runs[ALONE.name]) for key in ("seconds", "total_cpu", "memory"))
+    seconds, cpu, memory = (
+        median(getattr(it, key) for it in runs[ALONE.name]) for key in ("seconds", "total_cpu", "memory")
+    )
     print(f"\n{workload} alone: {seconds:.2f} s of rounds, {cpu:.1f} s of CPU in all, {memory:.0f} MiB")
     row("tool", "slowdown (range)", "own CPU, s", "CPU added, s", "MiB added", "output, MiB", "report, s")
     for name, all_runs in runs.items():
@@ -58,13 +63,15 @@ def under(stacks: Stacks, name: str) -> float:
 
 def share_error(stacks: Stacks, prefix: str, names: list[str]) -> str:
     seen, truth = [under(stacks, prefix + name) for name in names], [CPU[name] for name in names]
-    errors = (abs(a / sum(seen) - b / sum(truth)) for a, b in zip(seen, truth))
+    errors = (abs(a / sum(seen) - b / sum(truth)) for a, b in zip(seen, truth, strict=True))
     return f"{100 * max(errors):.1f}" if any(seen) else "none"
 
 
 def size_error(stacks: Stacks, prefix: str) -> str:
     seen = {size: under(stacks, prefix + name) for name, size in MEMORY.items()}
-    return f"{100 * max(abs(it / size - 1) for size, it in seen.items()):.1f}%" if any(seen.values()) else "none"
+    return (
+        f"{100 * max(abs(it / size - 1) for size, it in seen.items()):.1f}%" if any(seen.values()) else "none"
+    )
 
 
 def score() -> None:

@@ -31,7 +31,9 @@ class Run:
 
 
 def descendants(pid: int) -> list[int]:
-    children = [int(it) for path in Path(f"/proc/{pid}/task").glob("*/children") for it in path.read_text().split()]
+    children = [
+        int(it) for path in Path(f"/proc/{pid}/task").glob("*/children") for it in path.read_text().split()
+    ]
     return [pid, *(it for child in children for it in descendants(child))]
 
 
@@ -48,7 +50,9 @@ def run(tool: Tool, words: list[str]) -> Run:
         if time.monotonic() > started + PATIENCE:
             os.killpg(process.pid, signal.SIGKILL)
         with contextlib.suppress(OSError):
-            stats = [Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1) for pid in descendants(process.pid)]
+            stats = [
+                Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1) for pid in descendants(process.pid)
+            ]
             memory = max(memory, sum(int(fields.split()[21]) for _, fields in stats))
             for name, fields in stats:
                 if name.endswith("(" + os.path.basename(words[0])):

@@ -1,4 +1,4 @@
-"""How each profiler is started, how its report is made, and how its stacks are read. Samplers run at 99 Hz."""
+"""How each profiler is started, makes its report, and has its stacks read. Samplers run at 99 Hz."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ def from_perf() -> Stacks:
 
 def from_scalene(*fields: str, unit: int = 1) -> Stacks:
     files = json.loads(Path("out/data.json").read_text())["files"].values()
-    return [(row["line"], unit * sum(row[it] for it in fields)) for file in files for row in file["functions"]]
+    return [
+        (row["line"], unit * sum(row[it] for it in fields)) for file in files for row in file["functions"]
+    ]
 
 
 def from_memray() -> Stacks:

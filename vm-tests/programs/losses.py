@@ -1,4 +1,4 @@
-"""Run a training workload from a fixed seed, and print every bit of each loss. Usage: losses.py WORKLOAD STEPS"""
+"""Train from a fixed seed, and print every bit of each loss. Usage: losses.py WORKLOAD STEPS"""
 
 import runpy
 import sys

@@ -9,5 +9,5 @@ os.unlink("libnative.so")
 os.mkfifo("libnative.so")
 ready()
 for path in sys.argv[1:]:
-    exec(compile("burn(0.1)", path, "exec"))
+    exec(compile("burn(0.1)", path, "exec"), {"burn": burn})
 native.crunch(100)

@@ -1,4 +1,4 @@
-"""A stand-in for Pyroscope's push service, by its protocol's definition. It saves each profile that it accepts.
+"""A stand-in for Pyroscope's push service, by its protocol's definition. It saves each profile.
 
 It first gives each STATUS once. With server.pem, it speaks TLS. Usage: pyroscope.py STATUS...
 """
@@ -31,7 +31,10 @@ statuses = [int(status) for status in sys.argv[1:]]
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        assert (self.path, self.headers["Content-Type"]) == ("/push.v1.PusherService/Push", "application/proto")
+        assert (self.path, self.headers["Content-Type"]) == (
+            "/push.v1.PusherService/Push",
+            "application/proto",
+        )
         request = PushRequest.FromString(body)
         request.DiscardUnknownFields()
         assert request.ByteSize() == len(body)

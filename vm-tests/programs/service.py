@@ -1,4 +1,4 @@
-"""A service that computes a tenth of the time, leaks, and keeps a cache of its last seconds, until its input ends."""
+"""Compute a tenth of the time, leak, and keep a cache of the last seconds, until its input ends."""
 
 import collections
 import select

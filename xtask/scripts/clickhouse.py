@@ -32,7 +32,10 @@ class Handler(BaseHTTPRequestHandler):
             body = gzip.decompress(body)
         options = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
         try:
-            status, answer = 200, execute(self.headers.get("X-ClickHouse-Database", "default"), options, body.decode())
+            status, answer = (
+                200,
+                execute(self.headers.get("X-ClickHouse-Database", "default"), options, body.decode()),
+            )
         except RuntimeError as error:
             status = next((status for name, status in STATUSES.items() if name in str(error)), 500)
             answer = str(error).encode()

@@ -118,7 +118,10 @@ impl Capture {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(Error::system("start the event loop"))?;
 
-        let feed = MappingFeed::open(&self.cpus)?;
+        let feed = MappingFeed::open(
+            &self.cpus,
+            !self.options.is_frugal || !uprobes::lenses(&self.options).is_empty(),
+        )?;
         let mappings = feed.readiness.try_clone().map_err(Error::system("share a descriptor"))?;
         self.probes.follow_processes()?;
         crash::start(&mut self.probes)?;

@@ -147,7 +147,8 @@ impl Choosing {
         let profile = Profile::read(input.open()?, scope).map_err(|error| input.failure(error))?;
         let processes = &profile.tables.processes;
         ensure!(
-            !processes.is_empty() || profile.merged.is_none(),
+            (!processes.is_empty() && (profile.duration > 0 || input.is_from_store))
+                || profile.merged.is_none(),
             "{} has nothing from that time, or with those labels",
             input.name()
         );

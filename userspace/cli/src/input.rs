@@ -53,7 +53,10 @@ impl Input {
                 "{} is no file or directory: check the path, and save a pipe's recording first",
                 path.display()
             );
-            catalogue.add(path).map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
+            let is_private =
+                path.read_dir().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
+            let fix = if is_private { "; a spool is private, so use sudo" } else { "" };
+            catalogue.add(path).map_err(|error| anyhow!("cannot read {}: {error}{fix}", path.display()))?;
         }
         let why =
             catalogue.warnings.first().map_or("give a directory with .gpuprof files in it", String::as_str);

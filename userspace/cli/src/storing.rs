@@ -100,7 +100,7 @@ impl Storing {
             }
         }
         Ok(Some(Input::from_store(
-            "ClickHouse",
+            if more.is_empty() { "ClickHouse" } else { more },
             server.recording(&query).map_err(|why| anyhow!("cannot ask ClickHouse: {why}"))?,
         )))
     }

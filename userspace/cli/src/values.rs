@@ -86,5 +86,7 @@ pub fn share(text: &str) -> Result<f64, String> {
         .strip_suffix('%')
         .and_then(|number| number.parse::<f64>().ok())
         .filter(|percent| (0.1..=100.0).contains(percent));
-    percent.map(|percent| percent / 100.0).ok_or("give a percentage from 0.1% to 100%".into())
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or("give a percentage with its % sign, from 0.1% to 100%".into())
 }

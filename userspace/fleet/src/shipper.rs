@@ -37,6 +37,11 @@ pub fn linger(spool: &Spool, shippers: &[Shipper]) {
     {
         thread::sleep(Duration::from_millis(20));
     }
+    let unsent =
+        shippers.iter().map(|shipper| finished.saturating_sub(shipper.0.load(Ordering::Relaxed))).max();
+    if let Some(unsent @ 1..) = unsent {
+        (spool.warn)(&format!("unsent batches stay in the spool for the next agent: {unsent}"));
+    }
 }
 
 pub fn start<S: Store>(spool: &Arc<Spool>, mut store: S) -> io::Result<Shipper> {

@@ -30,6 +30,10 @@ fn private() -> fs::OpenOptions {
     options
 }
 
+fn make(directory: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o750).create(directory)
+}
+
 fn number_of(path: &Path) -> Option<u64> {
     let (number, rest) = path.file_name()?.to_str()?.split_once('-')?;
     (number.len() == 10 && rest.ends_with("Z.gpuprof")).then(|| number.parse().ok())?
@@ -37,7 +41,7 @@ fn number_of(path: &Path) -> Option<u64> {
 
 impl Spool {
     pub fn open(directory: &Path, most_bytes: u64, most_age: Duration, warn: Warn) -> io::Result<Arc<Self>> {
-        fs::DirBuilder::new().recursive(true).mode(0o750).create(directory)?;
+        make(directory)?;
         let lock = private().open(directory.join(".lock"))?;
         lock.try_lock().map_err(|_| io::Error::other("another agent is using it"))?;
         let spool = Self {
@@ -94,7 +98,8 @@ impl Spool {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
         let path = self.directory.join(format!("{:010}-{time}.gpuprof", *self.finished()));
         Box::new(Current {
-            file: self.with_room(|| private().create_new(true).open(&path)),
+            file: self
+                .with_room(|| make(&self.directory).and_then(|()| private().create_new(true).open(&path))),
             spool: self.clone(),
         })
     }

@@ -52,7 +52,7 @@ pub(crate) fn wording(verdict: Verdict, is_python: bool) -> (&'static str, &'sta
         Verdict::NoGrowth => ("no growth", ""),
         Verdict::TooShort => (
             "too short to tell",
-            "Capture for longer: a verdict takes at least 5s, and a minute is better; from an agent, ten.",
+            "Capture for longer: a verdict takes at least 5s, and a minute is better. From an agent it takes several minutes.",
         ),
     }
 }

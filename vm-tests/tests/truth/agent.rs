@@ -101,6 +101,15 @@ fn a_spool_reads_as_one_recording(rig: &Rig) {
     assert_has(&Running::start(rig.gpuprof().args(["summary", "alone"])).succeed().stderr, "junk.gpuprof");
     assert!(spool.stacks("cpu") == cpu);
 
+    let agent = node.agent(rig.gpuprof(), &[]);
+    node.await_files(rig, 2);
+    agent.terminate();
+    let report = spool.report();
+    assert_eq!(report["processes"].as_array().unwrap().len(), 1, "a process outlives its agent");
+    assert_has(&report["warnings"].to_string(), "was restarted");
+    let later = Running::start(rig.gpuprof().args(["summary", "alone", "--since", "0s"])).finish();
+    assert_has(&later.stderr, "nothing from that time");
+
     let agent = node.agent(rig.gpuprof(), &["--spool-size", "1"]);
     wait_until("old files to go", || node.files(rig).len() <= 3);
     agent.terminate();
@@ -177,6 +186,7 @@ fn a_mistake_in_its_file_is_placed(rig: &Rig) {
     for (line, key, why) in [
         ("spool-sise = 1", "spool-sise", "no such setting"),
         ("duty = \"0%\"", "duty", "percentage"),
+        ("[labels]\nduty = \"1%\"", "labels", "before [labels]"),
         ("clickhouse = \"http://a:hunter2@b\"", "clickhouse", "password"),
     ] {
         fs::write(rig.path("agent.toml"), format!("rotate = \"1s\"\n{line}\n")).unwrap();

@@ -9,6 +9,7 @@ use xtask::setup::cache;
 
 pub fn add(suite: &mut Suite) {
     add_tests!(suite: three_agents_fill_one_clickhouse_through_faults, pyroscope_gets_each_profile_once, tls_is_verified);
+    add_tests!(suite: the_clusters_tables_parse_and_have_the_same_columns);
 }
 
 fn clickhouse(rig: &Rig, port: u16) -> (Running, String) {
@@ -77,6 +78,22 @@ fn three_agents_fill_one_clickhouse_through_faults(rig: &Rig) {
         line_of("service.py", "leak").trim_end_matches(')'),
     );
     assert_has(&ask(&["diff", "host=node1", "host=node2"]), "service.py");
+}
+
+fn the_clusters_tables_parse_and_have_the_same_columns(rig: &Rig) {
+    let (_server, url) = clickhouse(rig, 0);
+    let [single, cluster] = ["userspace/fleet/src/clickhouse/schema.sql", "packaging/clickhouse-cluster.sql"]
+        .map(|path| fs::read_to_string(xtask::repository().join(path)).unwrap());
+    let columns = |text: &str| {
+        text.lines().filter(|line| line.starts_with("    ")).map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!(columns(&cluster), columns(&single));
+    for statement in cluster.split_terminator(";\n") {
+        let request = ["-s", "--noproxy", "*", "--data-binary", &format!("EXPLAIN AST {statement}"), &url];
+        assert!(
+            Running::start(rig.command("curl").args(request)).succeed().stdout.starts_with("CreateQuery")
+        );
+    }
 }
 
 fn pyroscope(rig: &Rig, statuses: &[&str]) -> (Running, String) {

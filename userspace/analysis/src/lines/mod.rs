@@ -150,7 +150,9 @@ impl View<'_> {
             self.profile.pools.get(&pool).is_some_and(|books| !books.sites.is_empty())
                 && self.profile.unavailable(Metric::Memory(pool, Measure::Live)).is_none()
         };
-        [Pool::Heap, Pool::Rss].into_iter().find(has)
+        // An agent sees the heap of only some processes.
+        let is_spool = self.profile.merged.is_some_and(|merged| merged.from_spools);
+        [Pool::Heap, Pool::Rss].into_iter().skip((is_spool && has(&Pool::Rss)).into()).find(has)
     }
 
     /// Tensors where any are on a device, since they name the better line.

@@ -110,8 +110,10 @@ pub struct MappingFeed {
 }
 
 impl MappingFeed {
-    pub fn open(cpus: &[u32]) -> Result<Self, Error> {
-        let buffers: Result<Vec<_>, _> = cpus.iter().map(|&cpu| MappingBuffer::open(cpu)).collect();
+    /// With `is_urgent`, each announcement makes it readable, and otherwise only many.
+    pub fn open(cpus: &[u32], is_urgent: bool) -> Result<Self, Error> {
+        let buffers: Result<Vec<_>, _> =
+            cpus.iter().map(|&cpu| MappingBuffer::open(cpu, is_urgent)).collect();
         let buffers = buffers.map_err(Error::from_kernel("perf events"))?;
         let readiness = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::system("make an epoll"))?;
         for buffer in &buffers {
@@ -218,7 +220,7 @@ mod tests {
 
         #[test]
         fn any_announcement_is_dropped_or_gives_a_range(body in vec(prop_oneof![Just(0), Just(255), any::<u8>()], 0..120)) {
-            let mut feed = MappingFeed::open(&[]).unwrap();
+            let mut feed = MappingFeed::open(&[], true).unwrap();
             feed.queue(&Header { kind: perf::PERF_RECORD_MMAP2, misc: 0, size: 0 }, &body);
             for pid in feed.pids().collect::<Vec<_>>() {
                 prop_assert!(feed.next(pid, u64::MAX).is_some_and(|mapped| mapped.addresses.start <= mapped.addresses.end));

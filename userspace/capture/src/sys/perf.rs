@@ -39,7 +39,7 @@ pub struct MappingBuffer {
 }
 
 impl MappingBuffer {
-    pub fn open(cpu: u32) -> io::Result<Self> {
+    pub fn open(cpu: u32, is_urgent: bool) -> io::Result<Self> {
         let mut attributes = perf::perf_event_attr {
             type_: perf::PERF_TYPE_SOFTWARE,
             config: perf::PERF_COUNT_SW_DUMMY.into(),
@@ -54,7 +54,7 @@ impl MappingBuffer {
         attributes.set_sample_id_all(1);
         attributes.set_use_clockid(1);
         attributes.set_watermark(1);
-        attributes.__bindgen_anon_2.wakeup_watermark = 1;
+        attributes.__bindgen_anon_2.wakeup_watermark = if is_urgent { 1 } else { SIZE as u32 / 4 };
         let event = open(attributes, -1, cpu as i32)?;
         let memory = MmapOptions::new().len(PAGE + SIZE).map_raw(&event)?;
         Ok(Self { event, memory })

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use source::Source;
 use std::{
     cmp::Reverse,
-    collections::BinaryHeap,
+    collections::{BTreeMap, BinaryHeap},
     io::{self, Read},
     ops::Range,
 };
@@ -29,7 +29,13 @@ struct Output {
     said: FxHashSet<String>,
     sources: FxHashSet<String>,
     losses: Losses,
+    /// By host, the processes that were running when its agent stopped, and when that was.
+    survivors: FxHashMap<String, FxHashMap<Running, (ProcessId, Micros)>>,
+    restarted: FxHashSet<String>,
 }
+
+/// A pid, a command and labels, by which the next agent knows a process again.
+type Running = (u32, Vec<String>, BTreeMap<String, String>);
 
 impl Output {
     fn notice(&mut self, text: String) {
@@ -89,6 +95,8 @@ impl Merge {
             said,
             sources,
             losses: Losses::default(),
+            survivors: FxHashMap::default(),
+            restarted: FxHashSet::default(),
         };
         catalogue.warnings.iter().for_each(|warning| output.notice(warning.clone()));
         let turns =
@@ -107,6 +115,11 @@ impl Merge {
     fn step(&mut self) -> io::Result<()> {
         let Some(Reverse((time, index))) = self.turns.pop() else {
             self.is_done = true;
+            // Those that the next agent never saw ended in between.
+            let Output { survivors, restarted, writer, .. } = &mut self.output;
+            for &(process, time) in restarted.iter().flat_map(|host| survivors[host].values()) {
+                writer.write(ProcessEnd { time, process, ending: Ending::Unknown });
+            }
             self.output.writer.write(Progress { time: self.reached, losses: self.output.losses });
             self.output.writer.write(End { time: self.reached });
             return self.output.writer.flush();

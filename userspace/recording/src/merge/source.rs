@@ -1,6 +1,6 @@
 //! One session's records, in the merged recording's ids and times.
 
-use super::{Output, Part};
+use super::{Output, Part, Running};
 use crate::*;
 use rustc_hash::FxHashMap;
 use std::{
@@ -18,6 +18,7 @@ pub struct Source {
     open: Option<Open>,
     /// By pid and time of birth, which are the same in each file.
     processes: FxHashMap<(u32, Micros), ProcessId>,
+    running: FxHashMap<ProcessId, Running>,
     /// In Unix time.
     reached: Micros,
 }
@@ -32,13 +33,28 @@ struct Open {
 
 impl Source {
     pub fn new((parts, number): (Vec<Part>, u64)) -> Self {
-        Self { number, waiting: parts.into(), open: None, processes: FxHashMap::default(), reached: 0 }
+        Self {
+            number,
+            waiting: parts.into(),
+            open: None,
+            processes: FxHashMap::default(),
+            running: FxHashMap::default(),
+            reached: 0,
+        }
     }
 
     /// Copies records up to the next flush, and returns the Unix time reached; `None` after the last.
     pub fn advance(&mut self, output: &mut Output) -> Option<Micros> {
         let Some(mut open) = self.open.take() else {
             let part = self.waiting.pop_front()?;
+            let host = &part.start.host;
+            if self.reached == 0
+                && part.segment.is_some()
+                && output.survivors.get(host).is_some_and(|all| !all.is_empty())
+            {
+                output.restarted.insert(host.clone());
+                output.notice(format!("the agent on {host} was restarted, so memory from before that counts as live even if it was freed since"));
+            }
             if self.reached != 0 && part.began() > self.reached {
                 output.notice(format!(
                     "some time is missing before {}, so memory that was freed then counts as live",
@@ -76,6 +92,14 @@ impl Source {
             self.open = Some(open);
             return Some(self.reached);
         }
+        if self.waiting.is_empty() && open.part.segment.is_some() {
+            let time = self.reached.saturating_sub(output.window.start);
+            output
+                .survivors
+                .entry(open.part.start.host.clone())
+                .or_default()
+                .extend(self.running.drain().map(|(id, running)| (running, (id, time))));
+        }
         // An agent's last file is always unfinished.
         if let Some(damage) =
             open.reader.damage().filter(|&damage| damage != Damage::Cut || open.part.segment.is_none())
@@ -92,6 +116,12 @@ impl Source {
         if let Some(&known) = self.processes.get(&key(id)) {
             return known;
         }
+        let running = (tables[id].start.pid, tables[id].identity.command.clone(), tables[id].labels.clone());
+        let survivors = output.survivors.get_mut(&start.host).filter(|_| open.part.segment.is_some());
+        if let Some((known, _)) = survivors.and_then(|all| all.remove(&running)) {
+            self.running.insert(known, running);
+            return *self.processes.entry(key(id)).or_insert(known);
+        }
         let parent = |id| self.processes.get(&key(id)).copied();
         let origin = match tables[id].start.origin {
             Origin::Found => None,
@@ -103,6 +133,7 @@ impl Source {
             (ProcessId(output.processes), start.unix_time.saturating_add(tables[id].start.time));
         output.processes += 1;
         self.processes.insert(key(id), process);
+        self.running.insert(process, running);
         let origin = origin.filter(|_| born >= output.window.start).unwrap_or(Origin::Found);
         output.writer.write(Process {
             time: born.saturating_sub(output.window.start),
@@ -180,6 +211,9 @@ impl Source {
         if let Some(id) = record.process_mut() {
             let known = self.processes.get(&(tables[*id].start.pid, tables[*id].start.time)).copied();
             *id = if only_describes { known? } else { self.process(*id, open, output) };
+        }
+        if let Record::ProcessEnd(end) = &record {
+            self.running.remove(&end.process);
         }
         if let Some(at) = record.moment_mut() {
             if !open.threads.contains_key(&at.thread) {

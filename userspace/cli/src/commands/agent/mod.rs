@@ -74,11 +74,14 @@ pub struct Agent {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let on_loopback =
-        text.trim_start_matches(':').parse().map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    let on_loopback = text
+        .trim_start_matches("localhost")
+        .trim_start_matches(':')
+        .parse()
+        .map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
     on_loopback
         .or(text.parse())
-        .map_err(|_| "give a port, or an address and a port such as 0.0.0.0:9464".into())
+        .map_err(|_| "give a port, or an address and a port such as 127.0.0.1:9464".into())
 }
 
 impl Agent {

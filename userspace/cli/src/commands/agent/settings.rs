@@ -2,7 +2,7 @@
 
 use super::Agent;
 use anyhow::{Result, anyhow};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use std::{collections::BTreeMap, ffi::OsString, path::Path};
 use toml::{Spanned, Value};
 
@@ -13,6 +13,10 @@ struct Flags {
     agent: Agent,
 }
 
+fn is_setting(key: &str) -> bool {
+    Flags::command().get_arguments().any(|flag| flag.get_long() == Some(&key.replace('_', "-")))
+}
+
 /// What is typed comes after what the file says, and so overrides it.
 pub fn with_file(path: &Path, typed: Vec<OsString>) -> Result<Agent> {
     let file = crate::toml_file::File::read(path)?;
@@ -20,9 +24,18 @@ pub fn with_file(path: &Path, typed: Vec<OsString>) -> Result<Agent> {
     for (key, value) in file.parse::<BTreeMap<Spanned<String>, Value>>()? {
         let name = key.get_ref().replace('_', "-");
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let flags = match &value {
+        let mistake = |why: &str| anyhow!("{}: {}: {why}", file.place(key.span().start), key.get_ref());
+        let flags: Vec<_> = match &value {
             Value::Table(labels) if name == "labels" => {
+                // In TOML, whatever follows a table's heading is in that table.
+                if let Some(key) = labels.keys().find(|key| is_setting(key)) {
+                    return Err(mistake(&format!("`{key}` is a setting, so it must come before [labels]")));
+                }
                 labels.iter().map(|(key, value)| format!("--label={key}={}", text(value))).collect()
+            }
+            _ if name == "labels" => return Err(mistake("it must be a table, as in [labels]")),
+            _ if matches!(&*name, "config" | "verbose") => {
+                return Err(mistake("it can be given only as a flag"));
             }
             Value::Array(values) => values.iter().map(|value| format!("--{name}={}", text(value))).collect(),
             Value::Boolean(_) => vec![format!("--{name}")],
@@ -41,7 +54,7 @@ pub fn with_file(path: &Path, typed: Vec<OsString>) -> Result<Agent> {
                     .trim_start_matches("error: ")
                     .to_owned(),
             };
-            anyhow!("{}: {}: {why}", file.place(key.span().start), key.get_ref())
+            mistake(&why)
         })?;
         let is_typed =
             typed.iter().any(|word| word.to_string_lossy().split('=').next() == Some(&format!("--{name}")));
