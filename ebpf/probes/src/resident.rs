@@ -8,11 +8,11 @@ use crate::{
     output::{now, room_for_allocations, send_event},
     settings::{count, resting, setting, stopped},
     stack::send_memory_stack,
-    task::{Task, profiled, thread_key},
+    task::{Task, is_own_memory, profiled, thread_key},
 };
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
-    helpers::generated::{bpf_get_current_task_btf, bpf_get_prandom_u32},
+    helpers::generated::bpf_get_prandom_u32,
     macros::{map, raw_tracepoint},
     maps::HashMap,
     programs::RawTracePointContext,
@@ -66,25 +66,6 @@ const PF_FORKNOEXEC: u32 = 0x40;
 #[inline(always)]
 pub fn pages(mm: u64, counter: u32) -> i64 {
     kernel(mm, setting!(offsets.mm_counters) + counter * setting!(offsets.mm_counter_stride))
-}
-
-/// As [`pages`], if these are the current thread's. It runs at every fault, so it calls no helper to read:
-/// the verifier knows these types, and each offset is a constant to it.
-#[inline(always)]
-fn own_pages(mm: u64, counter: u32) -> Option<i64> {
-    let task = unsafe { bpf_get_current_task_btf() }.cast::<u8>();
-    let own = unsafe { task.add(setting!(offsets.task_mm) as usize).cast::<*const u8>().read_volatile() };
-    let read = |counter: u32| unsafe {
-        let offset = setting!(offsets.mm_counters) + counter * setting!(offsets.mm_counter_stride);
-        own.add(offset as usize).cast::<i64>().read_volatile()
-    };
-    (own as u64 == mm).then(|| {
-        if counter == PageKind::Anonymous as u32 {
-            read(PageKind::Anonymous as u32)
-        } else {
-            pages(mm, counter)
-        }
-    })
 }
 
 #[inline(always)]
@@ -239,8 +220,8 @@ pub fn resident_change(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn on_change(mm: u64, counter: u32) -> Option<()> {
     const SWAP: u32 = 2;
-    let faults = Faults::existing().filter(|_| counter != SWAP)?;
-    let now = own_pages(mm, counter)?;
+    let faults = Faults::existing().filter(|_| counter != SWAP && is_own_memory(mm))?;
+    let now = pages(mm, counter);
     let resident = Resident::of(faults.who.image)?;
     let added = now.wrapping_sub(core::mem::replace(&mut resident.pages[counter as usize], now));
     // The counters move in batches, which sample small changes fairly only as long as nothing is freed.

@@ -138,3 +138,10 @@ pub fn thread_key() -> u32 {
 pub fn user_registers() -> *const Registers {
     unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as *const Registers }
 }
+
+/// It runs at every page fault, so it reads without a helper: to the verifier, the offset is a constant.
+#[inline(always)]
+pub fn is_own_memory(mm: u64) -> bool {
+    let field = unsafe { bpf_get_current_task_btf().byte_add(setting!(offsets.task_mm) as usize) };
+    mm == unsafe { field.cast::<u64>().read_volatile() }
+}
