@@ -37,10 +37,15 @@ pub fn build(shell: &Shell, processor: Processor) -> Result<PathBuf> {
     ];
     let tools = setup::conda(shell, &format!("gcc-{name}"), &specs.each_ref().map(String::as_str))?;
     let (target, variable) = (format!("{name}-unknown-linux-gnu"), format!("{name}_unknown_linux_gnu"));
-    let mut cargo = cmd!(shell, "cargo build --release --locked --package gpuprof --target {target}")
-        .env(format!("CARGO_TARGET_{}_LINKER", variable.to_uppercase()), processor.tool("cc"))
-        .env(format!("CC_{variable}"), processor.tool("cc"))
-        .env(format!("AR_{variable}"), processor.tool("ar"));
+    // Building the standard library would otherwise have every ordinary build start over.
+    let directory = target_directory().join(format!("for-{name}"));
+    let mut cargo = cmd!(
+        shell,
+        "cargo build --release --locked --package gpuprof --target {target} --target-dir {directory}"
+    )
+    .env(format!("CARGO_TARGET_{}_LINKER", variable.to_uppercase()), processor.tool("cc"))
+    .env(format!("CC_{variable}"), processor.tool("cc"))
+    .env(format!("AR_{variable}"), processor.tool("ar"));
     if !shell.path_exists(cmd!(shell, "rustc --print target-libdir --target {target}").quiet().read()?) {
         let source = setup::rust_source(shell)?;
         cargo = cargo
@@ -50,7 +55,7 @@ pub fn build(shell: &Shell, processor: Processor) -> Result<PathBuf> {
     }
     cargo.run()?;
     let binary = target_directory().join(format!("gpuprof-{name}"));
-    shell.copy_file(target_directory().join(format!("{target}/release/gpuprof")), &binary)?;
+    shell.copy_file(directory.join(format!("{target}/release/gpuprof")), &binary)?;
     // That compiler has programs look for libraries in its own directory.
     cmd!(shell, "{tools}/bin/patchelf --remove-rpath {binary}").run()?;
     ensure!(glibc_minor(shell, &binary)? <= glibc, "{} needs a glibc after 2.{glibc}", binary.display());

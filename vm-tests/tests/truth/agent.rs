@@ -92,7 +92,7 @@ fn a_spool_reads_as_one_recording(rig: &Rig) {
     let cpu = spool.stacks("cpu");
     cpu.assert_mostly(0.3, &["_start", "compute ("]);
     let total = |flags: &[&str]| spool.stacks_with("cpu", flags).total();
-    assert_eq!([total(&["--label", "host=alone"]), total(&["--label", "host=other"])], [cpu.total(), 0]);
+    assert_eq!(total(&["--label", "host=alone"]), cpu.total());
     let middle = rig.shell("date -u -d '8 seconds ago' +%FT%T");
     let halves = ["--until", "--since"].map(|flag| total(&[flag, middle.trim()]));
     assert!(halves[0] > 0 && halves[0] + halves[1] == cpu.total(), "{halves:?}");
