@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tools import Tool
 
-PATIENCE = 600
+PATIENCE = 120
 MIB = 1 << 20
 
 

@@ -90,7 +90,8 @@ TOOLS = [
     gpuprof("cpu,rss,heap,gpu"),
     Tool(
         "Scalene",
-        "python -m scalene run -o out/data.json {script} --- {size}",
+        # Without --memory, it would start PyTorch's profiler too.
+        "python -m scalene run --memory -o out/data.json {script} --- {size}",
         needs_python=True,
         cpu=lambda: from_scalene("n_cpu_percent_python", "n_cpu_percent_c", "n_sys_percent"),
         memory=lambda: from_scalene("n_malloc_mb", unit=1 << 20),

@@ -15,6 +15,9 @@ use std::{
     io::{self, Write},
 };
 
+/// A frame with a smaller percentage of the whole is not drawn.
+const NARROWEST: f64 = 0.02;
+
 #[derive(Clone, Debug, Default)]
 pub struct Style {
     /// Merge stacks from their leaves.
@@ -80,6 +83,7 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
     if style.reverse {
         folded.reverse();
     }
+    folded.prune((200.0 / NARROWEST) as u64);
     let folded = folded.fit();
     let lines: Vec<_> = folded.lines().collect();
     let mut palette = PaletteMap::default();
@@ -147,7 +151,7 @@ fn draw(
     options.text_truncate_direction = TextTruncateDirection::Right;
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
     options.font_width = 0.62;
-    options.min_width = 0.02;
+    options.min_width = NARROWEST;
 
     options.palette_map = palette;
     let mut svg = Vec::new();

@@ -47,6 +47,29 @@ impl Folded {
         self.stacks().map(|(stack, value)| format!("{stack} {value}"))
     }
 
+    /// Ends each stack at its first frame that has less than one part in `parts` of the whole, and merges those that
+    /// are then alike. Most of a large profile is too narrow to be drawn.
+    pub fn prune(&mut self, parts: u64) {
+        let sum =
+            |stacks: &[(Vec<u32>, u64)]| stacks.iter().fold(0u64, |sum, stack| sum.saturating_add(stack.1));
+        let least = sum(&self.stacks) / parts;
+        self.stacks.sort_unstable();
+        let mut groups = vec![(&mut self.stacks[..], 0)];
+        while let Some((group, depth)) = groups.pop() {
+            for part in group.chunk_by_mut(|a, b| a.0.get(depth) == b.0.get(depth)) {
+                match sum(part) < least {
+                    true => part.iter_mut().for_each(|stack| stack.0.truncate(depth + 1)),
+                    false if part[0].0.len() > depth => groups.push((part, depth + 1)),
+                    false => {}
+                }
+            }
+        }
+        self.stacks.dedup_by(|next, kept| {
+            kept.1 = kept.1.saturating_add(if next.0 == kept.0 { next.1 } else { 0 });
+            next.0 == kept.0
+        });
+    }
+
     /// Cuts the deepest stacks, and marks them, until all their text fits in memory.
     pub fn fit(mut self) -> Self {
         const MOST_TEXT: usize = 384 << 20;
@@ -81,4 +104,21 @@ pub fn write(view: &View, metric: Metric, output: &mut dyn Write) -> io::Result<
     Folded::new(view, metric, |entry| view.label(entry))
         .lines()
         .try_for_each(|line| writeln!(output, "{line}"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pruning_keeps_every_wide_frame_and_the_total() {
+        let stacks = vec![
+            (vec![0, 1, 2], 3),
+            (vec![0], 40),
+            (vec![0, 1, 3], 4),
+            (vec![0, 2, 3], 50),
+            (vec![0, 2, 4, 5], 3),
+        ];
+        let mut folded = super::Folded { labels: Vec::new(), stacks };
+        folded.prune(10);
+        assert_eq!(folded.stacks, [(vec![0], 40), (vec![0, 1], 7), (vec![0, 2, 3], 50), (vec![0, 2, 4], 3)]);
+    }
 }
