@@ -13,12 +13,12 @@ fn read_under_a_cap(bytes: &[u8]) -> String {
         "html",
         "lines",
         "leaks",
-        "flamegraph",
+        "summary",
         "export -f pprof",
         "export -f speedscope",
         "export -f firefox",
         "report",
-        "summary",
+        "flamegraph",
     ];
     let [.., last] = views.map(|view| {
         let mut capped = Command::new("prlimit");

@@ -14,7 +14,11 @@ fn what_is_not_a_recording_is_called_so() {
             assert_fails(read(content, &[command]), 1, "not a gpuprof recording");
         }
         assert_fails(ran(gpuprof().args([command, "/no/such/file"])), 1, "check the path");
-        assert_fails(ran(gpuprof().args([command, "/"])), 1, "Is a directory");
+        assert_fails(
+            ran(gpuprof().arg(command).arg(tempfile::tempdir().unwrap().path())),
+            1,
+            "no recording in",
+        );
     }
     assert_fails(read(b"GPUPROF\0\x63\0\0\0", &["report"]), 1, "upgrade gpuprof");
 }

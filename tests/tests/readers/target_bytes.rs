@@ -30,10 +30,9 @@ fn word() -> impl Strategy<Value = u64> {
 }
 
 static LAYOUTS: LazyLock<Vec<Layout>> = LazyLock::new(|| {
-    let all = serde_json::from_str::<BTreeMap<String, Layout>>(include_str!(
-        "../../../userspace/python/src/layouts.json"
-    ));
-    all.unwrap().into_values().collect()
+    let all: BTreeMap<String, serde_json::Value> =
+        serde_json::from_str(include_str!("../../../userspace/python/src/layouts.json")).unwrap();
+    all.into_values().map(|mut entry| serde_json::from_value(entry["layout"].take()).unwrap()).collect()
 });
 
 struct OneFile(Elf, Tables);

@@ -17,6 +17,8 @@ use std::{
 
 /// A frame with a smaller percentage of the whole is not drawn.
 const NARROWEST: f64 = 0.02;
+/// Of the stacks that are drawn. A difference is not pruned, and so may have more.
+const MOST_TEXT: usize = 128 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Style {
@@ -84,7 +86,7 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
         folded.reverse();
     }
     folded.prune((200.0 / NARROWEST) as u64);
-    let folded = folded.fit();
+    let folded = folded.fit(MOST_TEXT);
     let lines: Vec<_> = folded.lines().collect();
     let mut palette = PaletteMap::default();
     palette.insert("", colour(Category::Other, ""));
@@ -99,7 +101,9 @@ pub fn write(view: &View, metric: Metric, style: &Style, output: &mut dyn Write)
 pub fn write_difference(pair: &Pair, metric: Metric, output: &mut dyn Write) -> io::Result<()> {
     let mut stacks: BTreeMap<String, [u64; 2]> = BTreeMap::new();
     for (side, view) in pair.views.into_iter().enumerate() {
-        for (stack, value) in Folded::new(view, metric, |entry| pair.label(view, entry)).fit().stacks() {
+        for (stack, value) in
+            Folded::new(view, metric, |entry| pair.label(view, entry)).fit(4 * MOST_TEXT).stacks()
+        {
             let sum = &mut stacks.entry(stack).or_default()[side];
             *sum = sum.saturating_add(pair.scaled(side, value));
         }

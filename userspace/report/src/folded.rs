@@ -70,9 +70,8 @@ impl Folded {
         });
     }
 
-    /// Cuts the deepest stacks, and marks them, until all their text fits in memory.
-    pub fn fit(mut self) -> Self {
-        const MOST_TEXT: usize = 384 << 20;
+    /// Cuts the deepest stacks, and marks them, until all their text is no more than `most` bytes.
+    pub fn fit(mut self, most: usize) -> Self {
         let mut by_depth = vec![0; self.stacks.iter().map(|stack| stack.0.len()).max().unwrap_or(0)];
         for (stack, _) in &self.stacks {
             by_depth
@@ -83,7 +82,7 @@ impl Folded {
         let mut sum = 0;
         let Some(depth) = by_depth.iter().position(|text| {
             sum += text;
-            sum > MOST_TEXT
+            sum > most
         }) else {
             return self;
         };
