@@ -16,6 +16,6 @@ while pidof python3 native boxed >/dev/null; do sleep 1; done
 kill $gpuprof
 wait $gpuprof
 
-./native >/dev/null &
+python3 -c 'while True: pass' &
 stty rows 24 cols 100 </dev/console
 gpuprof top --all --duration 4s </dev/console >/dev/console

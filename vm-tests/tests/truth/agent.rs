@@ -98,7 +98,7 @@ fn a_spool_reads_as_one_recording(rig: &Rig) {
     assert!(halves[0] > 0 && halves[0] + halves[1] == cpu.total(), "{halves:?}");
 
     fs::write(spool.path.join("junk.gpuprof"), "junk").unwrap();
-    assert_has(&Running::start(rig.gpuprof().args(["summary", "alone"])).succeed().stderr, "junk.gpuprof");
+    assert_has(&spool.read(&["summary"]), "junk.gpuprof is left out");
     assert!(spool.stacks("cpu") == cpu);
 
     let agent = node.agent(rig.gpuprof(), &[]);

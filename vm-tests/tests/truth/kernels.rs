@@ -103,5 +103,5 @@ fn the_whole_machine(rig: &Rig) {
     ] {
         cpu.with(&frames[..1]).assert_mostly(0.6, &frames);
     }
-    assert_has(console.rsplit("top --all").next().unwrap(), "sixty");
+    assert_has(console.rsplit("top --all").next().unwrap(), "python3");
 }
