@@ -67,7 +67,9 @@ impl Symbols {
                     guarded(|| resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok()?;
                 // DWARF gives a function that is in several pieces neither a size nor an address.
                 let is_near = symbol.addr == 0 || function_start.is_none_or(|start| start <= symbol.addr);
-                (!symbol.name.is_empty() && (symbol.size.is_some() || is_near)).then_some(symbol)
+                // On AArch64, `$x` only marks where code begins.
+                let is_named = !symbol.name.is_empty() && !symbol.name.starts_with('$');
+                (is_named && (symbol.size.is_some() || is_near)).then_some(symbol)
             }) else {
                 let (name, start) = by_linker()?;
                 return Some(vec![Function { name: public_name(elf, &name, start), place: None }]);
