@@ -7,13 +7,14 @@ use xshell::{Shell, cmd};
 pub fn run(shell: &Shell, filter: Option<&str>) -> Result<()> {
     setup::for_tests(shell)?;
     shell.set_var("GPUPROF", build_gpuprof(shell)?);
-    let others = ["--workspace", "--exclude", "gpuprof-vm-tests"];
+    // Both name the whole workspace, so that its dependencies are built once.
+    let others = ["--workspace", "--lib", "--bins", "--test", "readers"];
     let unprivileged = cmd!(shell, "cargo test --locked --no-fail-fast {others...} {filter...}").run();
     privileged(shell, filter).and(unprivileged.map_err(Into::into))
 }
 
 pub(crate) fn privileged(shell: &Shell, filter: Option<&str>) -> Result<()> {
-    let mut test = cmd!(shell, "cargo test --locked --package gpuprof-vm-tests {filter...}");
+    let mut test = cmd!(shell, "cargo test --locked --workspace --test truth {filter...}");
     if !is_root() {
         let kept = "GPUPROF,GPUPROF_AARCH64,GPUPROF_DEV_CACHE,GPUPROF_KERNEL,GPUPROF_THOROUGH,HOME,PATH";
         test =

@@ -54,17 +54,15 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         shell.set_var("GPUPROF_AARCH64", release::build(shell, Processor::Aarch64)?);
         return test::privileged(shell, Some("kernels::aarch64"));
     } else if options.quick {
+        shell.set_var("GPUPROF_THOROUGH", "1");
         given.iter().for_each(|image| shell.set_var("GPUPROF_KERNEL", image));
         return test::privileged(
             shell,
             Some(if given.is_some() { "kernels::given" } else { "kernels::linux" }),
         );
     }
-    let built = cmd!(
-        shell,
-        "cargo test --locked --package gpuprof-vm-tests --test truth --no-run --message-format json"
-    )
-    .read()?;
+    let built =
+        cmd!(shell, "cargo test --locked --workspace --test truth --no-run --message-format json").read()?;
     let messages =
         built.lines().rev().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     let suite = messages

@@ -16,7 +16,7 @@ use xtask::setup::{
 };
 
 pub fn add(suite: &mut Suite) {
-    for series in SERIES {
+    for &series in effort(&SERIES[..1], &SERIES[..]) {
         suite.add(format!("kernels::linux_{series}"), move |rig| on_x86(rig, &image(series)));
     }
     add_tests!(suite: the_whole_machine);

@@ -69,17 +69,7 @@ pub fn assert_stacks(recording: &Recording) {
     let call_back = "call_back (libnative.so)";
     mixed.assert_mostly(
         1.0,
-        &[
-            "_start",
-            "<module>",
-            &first,
-            "ffi_call",
-            call_back,
-            &second,
-            call_back,
-            &last,
-            "mark (libnative.so)",
-        ],
+        &["_start", "<module>", &first, "ffi", call_back, &second, call_back, &last, "mark (libnative.so)"],
     );
     let marked = recording.stacks("heap-allocated").with(&["mark (libnative.so)"]);
     assert_eq!(marked.under("[truncated]") + marked.under("_PyEval_EvalFrameDefault"), 0, "{marked:?}");
