@@ -65,7 +65,7 @@ fn cpythons_own_tests_give_the_same_results(rig: &Rig) {
     let names = format!("exceptions generators sys_settrace {}", effort("", more));
     let modules: String = names.split_whitespace().map(|name| format!(" test.test_{name}")).collect();
     let script = format!(
-        "/usr/bin/python3 -m unittest -v {modules} 2>&1 | grep -E ' \\.\\.\\. |^(OK|FAILED)' | sed 's/0x[0-9a-f]*//g'"
+        "/usr/bin/python3 -m unittest -v {modules} 2>&1 | grep -E '(^| \\.\\.\\. )(ok|skipped|FAIL|ERROR|OK)' | sed 's/0x[0-9a-f]*//g'"
     );
     let (alone, profiled) = (rig.shell(&script), rig.run(&[], &["sh", "-c", &script]));
     assert!(alone.matches("... ok").count() > 300, "{alone:.2000}");
