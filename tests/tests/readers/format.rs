@@ -55,7 +55,7 @@ fn later_record_kinds_and_later_fields_are_passed_over() {
 }
 
 proptest! {
-    #![proptest_config(crate::fuzz_settings(2000))]
+    #![proptest_config(crate::fuzz_settings(3000))]
 
     /// Checksums do not stop a file that was made to be wrong.
     #[test]
