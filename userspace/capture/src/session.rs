@@ -74,9 +74,7 @@ impl Capture {
         if !uprobes::lenses(&options).is_empty() {
             kernel::check_uprobes()?;
         }
-        if options.is_frugal {
-            sys::keep_the_heap_small();
-        }
+        sys::keep_the_heap_small();
         let cpus = kernel::cpus()?;
         let probes = Probes::load(&options)?;
         log::info!("the maps are made");

@@ -4,6 +4,20 @@ use gpuprof_vm_tests::*;
 pub fn add(suite: &mut Suite) {
     add_tests!(suite: unwinds_the_hard_cases, names_rust, reads_a_separate_debug_file, ignores_another_builds_debug_file);
     add_tests!(suite: reads_mini_debug_info, labels_stripped_code_by_offset, renders_the_same_for_anyone_once_the_binaries_are_gone);
+    add_tests!(suite: large_dwarf_is_read_only_for_own_code);
+}
+
+fn large_dwarf_is_read_only_for_own_code(rig: &Rig) {
+    // One more compilation unit, of 33 MiB and with nothing in it.
+    let padding = ".section .debug_info; .long 33 << 20; .short 4; .long 0; .byte 8; .zero (33 << 20) - 7";
+    rig.shell(&format!("echo '{padding}' >padding.s; mkdir site-packages"));
+    let has_lines = |output, flags: &[&str]| {
+        let recording = rig.run(EXACT, &[rig.compile("heap.c", output, flags)]);
+        recording.stacks("heap-allocated").assert_mostly(0.9, &["_start", "main"]);
+        recording.lines("heap-allocated").under("heap.c:") > 0
+    };
+    assert!(has_lines("heap", &["padding.s"]) && has_lines("site-packages/small", &[]));
+    assert!(!has_lines("site-packages/large", &["padding.s"]));
 }
 
 fn unwinds_the_hard_cases(rig: &Rig) {

@@ -127,7 +127,5 @@ fn record(
             }
         }
     }
-    // Freeing large symbol tables piece by piece would only delay the report.
-    std::mem::forget(namer);
     writer.flush()
 }

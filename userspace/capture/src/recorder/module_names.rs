@@ -15,8 +15,9 @@ use std::{
 };
 
 const MAX_KEPT_NAMES: usize = 1 << 13;
-/// On a whole machine, lines are had only of own code, and only where its DWARF is no larger than this.
-const FRUGAL_DWARF: usize = 32 << 20;
+/// Reading DWARF takes about its size in memory, and Triton alone has 135 MiB. So only own code may have more than
+/// this. On a whole machine it may not, and installed code gets no lines at all.
+const LARGE_DWARF: usize = 32 << 20;
 
 pub struct ModuleNames {
     pub module: Weak<Module>,
@@ -33,7 +34,7 @@ pub struct ModuleNames {
 impl ModuleNames {
     /// Outermost first, and at least one.
     pub fn functions(&mut self, module: &Module, address: u64, keeps: bool) -> Rc<[Function]> {
-        if self.found.len() > if keeps { MAX_KEPT_NAMES } else { 0 } && !self.found.contains_key(&address) {
+        if self.found.len() > MAX_KEPT_NAMES {
             self.found.clear();
         }
         let find = || {
@@ -50,7 +51,7 @@ impl ModuleNames {
             }
             functions.into()
         };
-        self.found.entry(address).or_insert_with(find).clone()
+        if keeps { self.found.entry(address).or_insert_with(find).clone() } else { find() }
     }
 
     pub fn open(module: &Arc<Module>, own_home: Option<&Home>, is_frugal: bool) -> Self {
@@ -69,8 +70,8 @@ impl ModuleNames {
             places.filter_map(|(home, path)| parse(home.open(path)?)).find(|found| search.matches(&found.0));
         let is_installed = module.python.is_some() || ownership::is_installed(&module.home, &module.path);
         let most_dwarf = match (is_frugal, is_installed) {
-            (false, _) => usize::MAX,
-            (true, false) => FRUGAL_DWARF,
+            (false, false) => usize::MAX,
+            (false, true) | (true, false) => LARGE_DWARF,
             (true, true) => 0,
         };
         let (mut symbols, mut has_dwarf) = (Symbols::default(), false);
