@@ -60,6 +60,7 @@ def share_one_cpu():
 def short_and_long():
     """Tens of thousands of short waits must not hide a few long ones at the same native address."""
     brief = lengthy = 0
+    running = time.thread_time()
     for _ in range(20):
         start = time.perf_counter()
         for _ in range(1000):
@@ -68,6 +69,7 @@ def short_and_long():
         time.sleep(0.08)  # @lengthy
         brief, lengthy = brief + middle - start, lengthy + time.perf_counter() - middle
     print("took brief", brief)
+    print("took running", time.thread_time() - running)
     print("took lengthy", lengthy)
 
 

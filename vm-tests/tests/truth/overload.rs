@@ -13,7 +13,9 @@ pub fn add(suite: &mut Suite) {
 fn watch(rig: &Rig, arguments: &[&str]) -> (Recording, usize, u64) {
     let program = rig.compile("crowd.c", "crowd", &[]);
     let (target, recording) = (rig.start(&[&[&*program], arguments].concat()), rig.new_recording());
-    let gpuprof = rig.attach_to(target.pid(), WITH_WALL, &recording.path);
+    // Under a cap, a slow machine would have the allocations estimated.
+    let gpuprof =
+        rig.attach_to(target.pid(), &[WITH_WALL, &["--max-overhead", "off"]].concat(), &recording.path);
     let directory = format!("/proc/{}", gpuprof.pid());
     let watcher = thread::spawn(move || {
         let (mut descriptors, mut memory) = (0, 0);

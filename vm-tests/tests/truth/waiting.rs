@@ -97,7 +97,9 @@ fn short_waits_do_not_hide_long_ones(rig: &Rig) {
     let recording = profile(rig, Python::Distribution, "wall", "short_and_long");
     let wall = recording.stacks("wall");
     assert_near("lengthy", wall.under(&line("lengthy")), took(&recording, "lengthy"), 0.05);
-    assert_near("brief", wall.under(&line("brief")), took(&recording, "brief"), 0.2);
+    // Most of its running is in the switches, which no sample sees, and whose cost varies by machine.
+    let asleep = wall.under(&line("brief")) - recording.stacks("cpu").under(&line("brief"));
+    assert_near("brief", asleep, took(&recording, "brief") - took(&recording, "running"), 0.2);
 }
 
 fn calls(rig: &Rig, build: Build) {
