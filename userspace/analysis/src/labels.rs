@@ -2,6 +2,7 @@
 
 use crate::{Entry, View, describe_wait};
 use gpuprof_recording::{FrameId, FrameKind, ProcessId};
+use std::collections::BTreeSet;
 
 /// What a flame graph's colours stand for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +78,20 @@ pub(crate) fn installed_path(path: &str) -> Option<&str> {
 }
 
 impl View<'_> {
+    /// The host, or how many there are, of the processes that were asked for.
+    pub fn hosts(&self) -> String {
+        let profile = self.profile;
+        let chosen = (0..profile.tables.processes.len() as u32)
+            .map(ProcessId)
+            .filter(|&process| profile.scope.has_process(&profile.tables, process));
+        let hosts: BTreeSet<_> = chosen.filter_map(|it| profile.tables[it].labels.get("host")).collect();
+        match hosts.first() {
+            None => profile.start.host.clone(),
+            Some(&only) if hosts.len() == 1 => only.clone(),
+            Some(_) => format!("{} hosts", hosts.len()),
+        }
+    }
+
     pub fn process_label(&self, process: ProcessId) -> String {
         let info = &self.profile.tables[process];
         let rank = info.identity.rank.map(|rank| format!(" (rank {rank})")).unwrap_or_default();

@@ -69,6 +69,10 @@ fn three_agents_fill_one_clickhouse_through_faults(rig: &Rig) {
     let _server = clickhouse(rig, url.rsplit(':').next().unwrap().parse().unwrap());
     stop_and_compare([first, second, third]);
 
+    for (flags, place) in [(&[][..], " on 3 hosts"), (&["--label", "host=node2"], " on node2")] {
+        let report = Running::start(rig.gpuprof().arg("report").args(hosts).args(flags)).succeed().stdout;
+        assert!(report.contains(&format!("s{place}")), "{report}");
+    }
     let ask = |words: &[&str]| {
         Running::start(rig.gpuprof().args(words).args(["--clickhouse", &url])).succeed().stdout
     };

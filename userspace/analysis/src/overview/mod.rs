@@ -91,7 +91,7 @@ impl View<'_> {
         let profile = self.profile;
         let pools = Pool::ALL.into_iter().filter(|pool| profile.start.has(pool.lens()));
         Overview {
-            host: profile.start.host.clone(),
+            host: self.hosts(),
             kernel: profile.start.kernel.clone(),
             started_unix_us: profile.start.unix_time,
             duration_us: self.duration(),

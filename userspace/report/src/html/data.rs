@@ -154,11 +154,7 @@ pub fn gather(view: &View, input: impl Read, first: Metric) -> io::Result<Data> 
     let command = main.map(|id| tables[id].identity.command.join(" ")).unwrap_or_default();
     Ok(Data {
         title: printable(&main.map_or("No process".into(), |id| view.process_label(id))),
-        about: printable(&format!(
-            "{} on {}: {command}",
-            crate::units::time(view.duration()),
-            profile.start.host
-        )),
+        about: printable(&format!("{} on {}: {command}", crate::units::time(view.duration()), view.hosts())),
         start: profile.scope.from,
         stretch,
         stretches,
