@@ -179,6 +179,13 @@ fn only_named_processes_get_uprobes(rig: &Rig) {
     node.await_files(rig, 2);
     agent.terminate();
     node.spool(rig).stacks("heap-allocated").assert_mostly(0.2, &[&line_of("service.py", "leak")]);
+
+    // With the heap of only the idle one, `lines` would hide what the other holds.
+    let (recording, cgroup) = (rig.new_recording(), &node.cgroup.0);
+    let flags = ["--lenses", "cpu,rss,heap", "--probe", "other", "--duration", "2s", "-o"];
+    Running::start(rig.gpuprof().args(["attach", "--cgroup"]).arg(cgroup).args(flags).arg(&recording.path))
+        .succeed();
+    assert_has(&recording.read(&["lines", "--json"]), r#""pool": "rss""#);
 }
 
 fn a_mistake_in_its_file_is_placed(rig: &Rig) {

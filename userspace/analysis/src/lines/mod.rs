@@ -150,9 +150,14 @@ impl View<'_> {
             self.profile.pools.get(&pool).is_some_and(|books| !books.sites.is_empty())
                 && self.profile.unavailable(Metric::Memory(pool, Measure::Live)).is_none()
         };
-        // An agent sees the heap of only some processes.
-        let is_spool = self.profile.merged.is_some_and(|merged| merged.from_spools);
-        [Pool::Heap, Pool::Rss].into_iter().skip((is_spool && has(&Pool::Rss)).into()).find(has)
+        // On a whole machine, the heap is seen in only some processes.
+        let (mut probed, mut unprobed) = (0u64, 0u64);
+        for cost in self.profile.costs(Metric::Memory(Pool::Rss, Measure::Allocated)) {
+            let key = (Pool::Heap.lens(), self.profile.tables[cost.thread].process);
+            let sum = if self.profile.covered.contains_key(&key) { &mut probed } else { &mut unprobed };
+            *sum = sum.saturating_add(cost.value);
+        }
+        [Pool::Heap, Pool::Rss].into_iter().skip((unprobed > probed / 4).into()).find(has)
     }
 
     /// Tensors where any are on a device, since they name the better line.
