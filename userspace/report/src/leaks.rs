@@ -170,7 +170,7 @@ fn pool(view: &View, growth: &PoolGrowth, out: &mut Terminal) {
     });
     if let Some(left) = growth.seconds_left {
         out.paragraph(&format!(
-            "At this rate the device is full in {}.",
+            "At this rate the device would be full in {}.",
             time(left.saturating_mul(1_000_000))
         ));
     }
@@ -196,7 +196,7 @@ fn process(view: &View, growth: &Growth, out: &mut Terminal) {
     if let Some((limit, left)) = growth.limit.as_ref().and_then(|limit| Some((limit, limit.seconds_left?))) {
         let whose = if limit.is_cgroup { "its cgroup's limit" } else { "the machine's memory" };
         out.paragraph(&format!(
-            "At this rate it reaches {whose}, {}, in {}.",
+            "At this rate it would reach {whose}, {}, in {}.",
             bytes(limit.bytes),
             time(left.saturating_mul(1_000_000))
         ));

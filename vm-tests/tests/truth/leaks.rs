@@ -76,7 +76,7 @@ fn case(rig: &Rig, name: &str, verdict: &str, by_line: bool) {
                 .stacks("heap-live")
                 .assert_mostly(0.95, &[&line_of(source, name), "lose (libnative.so)"]);
             assert_has(&text, &format!("from c_library ({}", line_of(source, name)));
-            assert_has(&text, "At this rate it reaches");
+            assert_has(&text, "At this rate it would reach");
         }
         "filling" => assert_has(&text, "older buffer that is being filled"),
         "static_leak" => assert_has(&text, "fragmentation cannot be ruled out"),
