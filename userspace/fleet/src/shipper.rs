@@ -32,14 +32,11 @@ pub struct Shipper(Arc<AtomicU64>);
 /// Gives the stores a moment to take the last file. What they do not take, the next agent sends.
 pub fn linger(spool: &Spool, shippers: &[Shipper]) {
     let (started, finished) = (Instant::now(), *spool.finished());
-    while started.elapsed() < LINGER
-        && shippers.iter().any(|shipper| shipper.0.load(Ordering::Relaxed) < finished)
-    {
+    let unsent = || shippers.iter().map(|it| finished.saturating_sub(it.0.load(Ordering::Relaxed))).max();
+    while started.elapsed() < LINGER && unsent() > Some(0) {
         thread::sleep(Duration::from_millis(20));
     }
-    let unsent =
-        shippers.iter().map(|shipper| finished.saturating_sub(shipper.0.load(Ordering::Relaxed))).max();
-    if let Some(unsent @ 1..) = unsent {
+    if let Some(unsent @ 1..) = unsent() {
         (spool.warn)(&format!("unsent batches stay in the spool for the next agent: {unsent}"));
     }
 }

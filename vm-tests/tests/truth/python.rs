@@ -67,9 +67,11 @@ pub fn assert_stacks(recording: &Recording) {
         ["first_call", "second_call", "callback"].map(|mark| line_of("stacks.py", mark));
     let mixed = recording.stacks("heap-allocated").with(&[&last, "mark (libnative.so)"]);
     let call_back = "call_back (libnative.so)";
+    // On AArch64 `ffi_call` jumps to a function that a stripped libffi does not name.
+    let ffi = if std::env::var_os("GPUPROF_AARCH64").is_some() { "ffi" } else { "ffi_call" };
     mixed.assert_mostly(
         1.0,
-        &["_start", "<module>", &first, "ffi", call_back, &second, call_back, &last, "mark (libnative.so)"],
+        &["_start", "<module>", &first, ffi, call_back, &second, call_back, &last, "mark (libnative.so)"],
     );
     let marked = recording.stacks("heap-allocated").with(&["mark (libnative.so)"]);
     assert_eq!(marked.under("[truncated]") + marked.under("_PyEval_EvalFrameDefault"), 0, "{marked:?}");

@@ -11,6 +11,10 @@ use std::{
     time::Duration,
 };
 
+fn press_ctrl_c(child: &Child) -> Result<()> {
+    Ok(rustix::process::kill_process(Pid::from_child(child), Signal::INT)?)
+}
+
 pub struct Workload {
     child: Child,
     output: BufReader<ChildStdout>,
@@ -52,7 +56,7 @@ impl Workload {
     }
 
     pub fn interrupt(&mut self) -> Result<()> {
-        rustix::process::kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        press_ctrl_c(&self.child)?;
         self.finish()
     }
 
@@ -106,7 +110,7 @@ impl Attached {
 
     /// Presses Ctrl-C, and waits. Returns gpuprof's peak resident memory, in MiB.
     pub fn stop(&mut self) -> Result<f64> {
-        rustix::process::kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        press_ctrl_c(&self.child)?;
         peak_until_exit(&mut self.child)
     }
 

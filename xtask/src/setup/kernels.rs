@@ -1,6 +1,6 @@
 //! Older kernels to boot in QEMU. Each verifier accepts a little less than the next.
 
-use super::{apt, cache, once};
+use super::{apt, cache, once, packages::unpack};
 use anyhow::Result;
 use std::path::PathBuf;
 use xshell::{Shell, cmd};
@@ -22,17 +22,17 @@ pub fn install(shell: &Shell) -> Result<()> {
         let found = cmd!(shell, "apt-cache search --names-only {pattern}").quiet().read()?;
         let Some(package) = found.lines().filter_map(|line| line.split(' ').next()).max() else { continue };
         once(shell, &format!("debian-linux-{series}"), package, |directory| {
-            let _inside = shell.push_dir(shell.create_dir(directory)?);
-            cmd!(shell, "apt-get download -qq {package}").run()?;
-            let unpack = r#"
-                dpkg-deb -x *.deb all; rm *.deb; mkdir modules
+            unpack(shell, package, &directory.join("all"))?;
+            let _inside = shell.push_dir(directory);
+            let pick = r#"
+                mkdir modules
                 [ -d all/lib ] || ln -s usr/lib all/lib
                 release=$(ls all/lib/modules); /sbin/depmod -b all $release; number=10
                 for file in $(/sbin/modprobe -d all -S $release --show-depends -a "$@" | awk '/^insmod/ && !seen[$2]++ {print $2}'); do
                     xzcat -f $file >modules/$((number += 1)).ko
                 done
                 mv all/boot/vmlinuz* vmlinuz; rm -r all"#;
-            Ok(cmd!(shell, "sh -ec {unpack} sh {MODULES...}").quiet().run()?)
+            Ok(cmd!(shell, "sh -ec {pick} sh {MODULES...}").quiet().run()?)
         })?;
     }
     Ok(())

@@ -54,9 +54,13 @@ pub fn virtualenv(shell: &Shell, name: &str, python: &Path, packages: &[&str]) -
 /// A Debian package's files. Installed, it might start a server.
 pub fn unpacked(shell: &Shell, package: &str) -> Result<PathBuf> {
     once(shell, package, package, |directory| {
-        let _inside = shell.push_dir(shell.create_dir(directory)?);
         as_root(shell, "apt-get").args(["update", "-qq"]).run()?;
-        cmd!(shell, "apt-get download -qq {package}").run()?;
-        Ok(cmd!(shell, "sh -c 'dpkg-deb -x *.deb . && rm *.deb'").run()?)
+        unpack(shell, package, directory)
     })
+}
+
+pub(super) fn unpack(shell: &Shell, package: &str, directory: &Path) -> Result<()> {
+    let _inside = shell.push_dir(shell.create_dir(directory)?);
+    cmd!(shell, "apt-get download -qq {package}").run()?;
+    Ok(cmd!(shell, "sh -c 'dpkg-deb -x *.deb . && rm *.deb'").run()?)
 }

@@ -50,6 +50,12 @@ impl Module {
         self.python.as_ref()?.as_ref().ok()
     }
 
+    /// Of glibc's `struct pthread`, in the file that tells it.
+    pub fn thread_block_size(&self) -> Option<u32> {
+        let address = self.elf.exported("_thread_db_sizeof_pthread")?.address;
+        self.elf.bytes_from(address)?.first_chunk().copied().map(u32::from_le_bytes)
+    }
+
     pub fn name(&self) -> std::borrow::Cow<'_, str> {
         self.path.file_name().unwrap_or_default().to_string_lossy()
     }

@@ -251,13 +251,7 @@ impl Tracker {
         let time = self.outbox.time(time);
         self.outbox.record(Progress { time, losses });
         self.outbox.flush();
-        let lost = losses.samples
-            + losses.allocations
-            + losses.frees
-            + losses.waits
-            + losses.gpu_calls
-            + losses.pages
-            + losses.unmaps;
+        let lost = losses.events();
         Status { elapsed: time, processes: self.roster.all().count(), lost, ..self.status }
     }
 

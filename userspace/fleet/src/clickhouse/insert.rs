@@ -7,7 +7,7 @@ use crate::{
     shipper::{Cursor, Store},
 };
 use flate2::{Compression, write::GzEncoder};
-use gpuprof_recording::{FrameId, Losses, StackId, Tables};
+use gpuprof_recording::{FrameId, StackId, Tables};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, io::Write};
@@ -153,11 +153,10 @@ impl Store for Inserter {
                     .or_default() += amount;
             }
         }
-        let Losses { samples, allocations, frees, pages, unmaps, gpu_calls, .. } = batch.profile.losses;
         let machine = [("host".into(), batch.profile.start.host.clone()), ("service".into(), String::new())];
         sums.entry(machine.into())
             .or_default()
-            .insert((LOST.into(), 0), (samples + allocations + frees + pages + unmaps + gpu_calls) as i64);
+            .insert((LOST.into(), 0), batch.profile.losses.events() as i64);
         let mut samples = Rows::default();
         for (mut labels, sums) in sums {
             let [service, host] = ["service", "host"].map(|key| labels.remove(key));

@@ -105,6 +105,13 @@ pub struct Losses {
 }
 
 impl Losses {
+    /// Those that a full ring buffer lost.
+    pub fn events(&self) -> u64 {
+        [self.samples, self.allocations, self.frees, self.waits, self.pages, self.unmaps, self.gpu_calls]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
+
     /// Field by field.
     pub fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
         macro_rules! each { ($($field:ident),*) => { Self { $($field: by(self.$field, other.$field)),* } }; }

@@ -180,18 +180,7 @@ fn stacks(name: &str, quality: &Quality) -> Option<String> {
 }
 
 fn capture(overview: &Overview, out: &mut Terminal) {
-    let losses = &overview.losses;
-    let lost = [
-        losses.samples,
-        losses.allocations,
-        losses.frees,
-        losses.waits,
-        losses.pages,
-        losses.unmaps,
-        losses.gpu_calls,
-    ]
-    .into_iter()
-    .fold(0, u64::saturating_add);
+    let lost = overview.losses.events();
     let qualities = overview
         .cpu
         .iter()
