@@ -1,5 +1,5 @@
-//! The two worst cases for the memory lenses: a loop of nothing but `malloc` and `free`, and ten
-//! million live blocks.
+//! The worst cases for the memory lenses: a loop of nothing but page faults, one of nothing but `malloc` and
+//! `free`, and ten million live blocks.
 
 use super::{
     Tools,
@@ -12,7 +12,24 @@ use std::process::Command;
 
 const RUNS: usize = 3;
 
+/// This resolves what the workloads' own noise hides.
+fn page_faults(tools: &Tools) -> Result<()> {
+    let (mut workload, mut alone, mut added) = (Workload::start(tools, "faults")?, Vec::new(), Vec::new());
+    for _ in 0..10 * RUNS {
+        let before = workload.run()?;
+        let mut attached = Attached::start(tools, &workload, &["--lenses", "rss"])?;
+        added.push(workload.run()? - before);
+        attached.stop()?;
+        alone.push(before);
+    }
+    // A run has 100,000 faults.
+    let [[_, alone, _], [low, median, high]] = [alone, added].map(|all| quartiles(all).map(|it| 10.0 * it));
+    println!("\nadded to a page fault of {alone:.2}us: {median:.2}us, with quartiles {low:.2} and {high:.2}");
+    Ok(())
+}
+
 pub fn measure(tools: &Tools) -> Result<()> {
+    page_faults(tools)?;
     let program = tools.scratch.path().join("churn");
     let source = repository().join("vm-tests/programs/churn.c");
     ensure!(
@@ -41,7 +58,7 @@ pub fn measure(tools: &Tools) -> Result<()> {
         [alone, probed, uncapped, traps].map(|rounds| 0.5e6 / quartiles(rounds)[1]);
     let (slowdown, added) = (probed / alone, uncapped - alone);
     println!(
-        "\nadded to a malloc and its free: {added:.2}us, of which two bare traps are {traps:.2}; 1.3us: {}",
+        "added to a malloc and its free: {added:.2}us, of which two bare traps are {traps:.2}; 1.3us: {}",
         verdict(added <= 1.3)
     );
     let (_, memory) = run(&[program, "10000000"], Some(&["--max-overhead", "off"]))?;

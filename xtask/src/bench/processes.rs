@@ -28,7 +28,8 @@ impl Workload {
             "train" => "3",
             "science" => "10",
             "interpreter" => "4",
-            _ => bail!("the workloads are train, science and interpreter"),
+            "faults" => "100",
+            _ => bail!("the workloads are train, science, interpreter and faults"),
         };
         let mut command = Command::new(&tools.python);
         command.current_dir(repository().join("benchmarks")).args([
