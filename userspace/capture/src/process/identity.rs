@@ -36,3 +36,28 @@ pub fn identify(pid: u32, tid: u32) -> Option<Identity> {
         ..Identity::default()
     })
 }
+
+/// What a user may call a process: by the kernel's name for it, its program's, or its Python script's.
+pub fn names<'a>(name: &'a str, command: &'a [String]) -> impl Iterator<Item = &'a str> {
+    let mut files =
+        command.iter().filter(|word| !word.starts_with('-')).filter_map(|word| word.rsplit('/').next());
+    let program = files.next();
+    let is_python = name.starts_with("python") || program.is_some_and(|it| it.starts_with("python"));
+    [Some(name), program, files.next().filter(|_| is_python)].into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_name_and_a_script_both_count() {
+        let names = |name, line: &str| {
+            let command: Vec<_> = line.split(' ').map(String::from).collect();
+            super::names(name, &command).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(
+            names("a_very_long_pro", "/bin/a_very_long_program x"),
+            "a_very_long_pro a_very_long_program"
+        );
+        assert_eq!(names("pt_main_thread", "python3 -u src/train.py 5"), "pt_main_thread python3 train.py");
+    }
+}

@@ -11,7 +11,7 @@ mod mounts;
 
 pub use address_space::{AddressSpace, Backing, Region};
 pub use home::Home;
-pub use identity::{environment, identify};
+pub use identity::{environment, identify, names};
 pub use labels::labels;
 pub use mapping_feed::{Mapped, MappingFeed};
 pub use memory::LiveMemory;

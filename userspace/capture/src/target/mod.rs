@@ -111,14 +111,9 @@ fn process_of(id: u32) -> Result<u32, Error> {
 
 fn named(wanted: &str) -> Result<Vec<u32>, Error> {
     let is_named = |process: &Process| {
-        let words = process.cmdline().unwrap_or_default();
-        let mut names = words
-            .iter()
-            .filter(|word| !word.starts_with('-'))
-            .map(|word| word.rsplit('/').next().unwrap_or(word));
-        let program = names.next();
-        let script = names.next().filter(|_| program.is_some_and(|name| name.starts_with("python")));
-        [program, script].contains(&Some(wanted)) || process.stat().is_ok_and(|stat| stat.comm == wanted)
+        let (name, command) =
+            (process.stat().map(|stat| stat.comm).unwrap_or_default(), process.cmdline().unwrap_or_default());
+        crate::process::names(&name, &command).any(|name| name == wanted)
     };
     let matches = all_processes().into_iter().flatten().flatten().filter(is_named);
     let pids: Vec<_> = matches.filter_map(|process| process_of(process.pid as u32).ok()).collect();

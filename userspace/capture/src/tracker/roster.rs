@@ -206,22 +206,12 @@ impl Roster {
         if !labels.is_empty() {
             outbox.record(recording::Labels { process: id, labels: labels.clone() });
         }
-        let script = identity
-            .command
-            .iter()
-            .skip(1)
-            .find(|word| !word.starts_with('-'))
-            .filter(|_| identity.name.starts_with("python"));
-        let names = [
-            Some(&*identity.name),
-            script.and_then(|path| path.rsplit('/').next()),
-            labels.get("service").map(String::as_str),
-        ];
-        let is_selected = self
-            .options
-            .probed
-            .as_ref()
-            .is_none_or(|wanted| wanted.iter().any(|name| names.contains(&Some(name))));
+        let is_selected = self.options.probed.as_ref().is_none_or(|wanted| {
+            let names = crate::process::names(&identity.name, &identity.command);
+            names
+                .chain(labels.get("service").map(String::as_str))
+                .any(|name| wanted.iter().any(|it| it == name))
+        });
         if !is_selected && matches!(origin, Origin::Exec(_)) {
             // Probes outlast an exec.
             self.uprobes.remove(pid);
