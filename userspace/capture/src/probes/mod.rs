@@ -24,7 +24,7 @@ use gpuprof_abi::{
     settings::{MAX_PROCESSES, MAX_THREADS, Settings},
 };
 use gpuprof_recording::Lens;
-use std::os::fd::AsFd;
+use std::{os::fd::AsFd, panic::resume_unwind, thread};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../ebpf/probes-x86_64.o");
@@ -55,7 +55,10 @@ impl Probes {
             () => 1,
         };
         let has_calls = options.probes(Lens::Gpu) || options.probes(Lens::Tensor);
-        let offsets = kernel::offsets()?;
+        // Each parses the kernel's types, which takes a tenth of the time to the first sample.
+        let reading = thread::spawn(kernel::offsets);
+        let mut loader = EbpfLoader::new();
+        let offsets = reading.join().unwrap_or_else(|panic| resume_unwind(panic))?;
         let has_per_cpu_counters = offsets.mm_counter_stride > 8;
         let settings = Plain(Settings {
             sample_bytes: options.sample_bytes,
@@ -69,7 +72,7 @@ impl Probes {
             offsets,
         });
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
-        let ebpf = EbpfLoader::new()
+        let ebpf = loader
             .btf(None)
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, true)

@@ -7,7 +7,11 @@ use crate::{
     sys::bpf::{self, When},
 };
 use aya_obj::Object;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, AsRawFd, OwnedFd},
+    panic::resume_unwind,
+    thread,
+};
 
 impl Probes {
     pub fn load_multi_uprobes(&self, programs: &[(&str, When)]) -> Result<Vec<OwnedFd>, Error> {
@@ -38,10 +42,11 @@ impl Probes {
                 btf.as_fd(),
             )
         };
-        programs
-            .iter()
-            .map(load)
-            .collect::<Result<_, _>>()
-            .map_err(Error::from_kernel("a multi-uprobe program"))
+        // The verifier takes over 10 ms for each.
+        let loaded: Result<_, _> = thread::scope(|scope| {
+            let loading: Vec<_> = programs.iter().map(|program| scope.spawn(|| load(program))).collect();
+            loading.into_iter().map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        });
+        loaded.map_err(Error::from_kernel("a multi-uprobe program"))
     }
 }
