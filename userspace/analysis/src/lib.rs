@@ -23,15 +23,17 @@ mod standings;
 pub mod stats;
 pub mod summary;
 mod time;
+mod trust;
 mod view;
 
 pub use curves::Curve;
 pub use grouping::{Group, Grouping};
 pub use labels::{Category, file_name, without_templates};
 pub use metric::{Measure, Metric, Unit};
-pub use profile::{Cost, Profile, Quality};
+pub use profile::{Cost, Profile};
 pub use replay::{Sieve, Timed, follow};
 pub use scope::{NoMatch, Scope};
 pub use standings::Standing;
 pub use time::{Activity, State, describe as describe_wait};
+pub use trust::Quality;
 pub use view::{Entry, Frames, View, ViewOptions};

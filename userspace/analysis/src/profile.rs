@@ -1,6 +1,6 @@
 //! The one pass over a recording.
 
-use crate::{Measure, Metric, Scope, cuda::log::GpuLog, gauges::Gauges, memory::Books, time::Times};
+use crate::{Metric, Scope, cuda::log::GpuLog, gauges::Gauges, memory::Books, time::Times};
 use gpuprof_recording::*;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, io::Read};
@@ -13,20 +13,6 @@ pub struct Cost {
     /// For time off the CPU.
     pub waiting: Option<Reason>,
     pub value: u64,
-}
-
-/// How many of a lens's stacks can be relied on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
-pub struct Quality {
-    pub stacks: u64,
-    /// Those that reach their thread's root.
-    pub complete: u64,
-    /// Of the complete ones, those in which a caller had to be searched for.
-    pub searched: u64,
-    pub truncated: u64,
-    pub lost: u64,
-    /// Those with Python frames that could not be read.
-    pub unknown_python: u64,
 }
 
 #[derive(Default)]
@@ -146,49 +132,7 @@ impl Profile {
         }
     }
 
-    fn add_gpu(&mut self, record: Record, tables: &Tables) {
-        let process = |at: Moment| tables[at.thread].process;
-        let has = |process, time| self.scope.has_process(tables, process) && self.scope.has_time(time);
-        match record {
-            // One from before `--from` may still be behind an error.
-            Record::Launch(launch) if self.scope.has_process(tables, process(launch.at)) => {
-                self.tally(Metric::GpuLaunches, launch.at, self.scope.has_time(launch.at.time).into());
-                self.gpu.launch(process(launch.at), &launch);
-            }
-            Record::Transfer(Transfer { at, bytes, route }) if self.admits(at, tables) => {
-                self.tally(Metric::GpuCopied, at, bytes);
-                let sums = self.gpu.copies.entry((route, at.thread, at.stack)).or_default();
-                *sums = (sums.0.saturating_add(bytes), sums.1 + 1);
-            }
-            Record::GpuWait(GpuWait { at, length }) if self.scope.has_process(tables, process(at)) => {
-                self.tally(Metric::GpuWait, at, self.scope.overlap(at.time, length));
-                if self.scope.has_time(at.time) || self.scope.overlap(at.time, length) > 0 {
-                    *self.gpu.wait_counts.entry((at.thread, at.stack)).or_default() += 1;
-                }
-            }
-            Record::Completion(proof) => self.gpu.complete(&proof),
-            Record::GpuError(error) if self.admits(error.at, tables) => {
-                self.gpu.error(process(error.at), error)
-            }
-            Record::TensorCache(cache) if has(cache.process, cache.time) => {
-                _ = self.gpu.caches.insert((cache.process, cache.device), cache)
-            }
-            Record::TensorShortage(shortage) if self.admits(shortage.at, tables) => {
-                self.gpu.shortage(process(shortage.at), shortage, self.pools.get(&Pool::Tensor), tables);
-            }
-            Record::Device(device) => {
-                self.gpu.devices.entry(device.index).or_default().device.clone_from(&device)
-            }
-            Record::DeviceReading(reading) if self.scope.has_time(reading.time) => self.gpu.reading(reading),
-            Record::DeviceUse(used) if has(used.process, used.time) => {
-                self.gpu.device_use(used, self.pools.get(&Pool::Gpu))
-            }
-            Record::Unavailable(unavailable) => self.gpu.unavailable.push(unavailable),
-            _ => {}
-        }
-    }
-
-    fn tally(&mut self, metric: Metric, at: Moment, amount: u64) {
+    pub(crate) fn tally(&mut self, metric: Metric, at: Moment, amount: u64) {
         let sum = self.tallies.entry((metric, at.thread, at.stack)).or_default();
         *sum = sum.saturating_add(amount);
     }
@@ -199,7 +143,7 @@ impl Profile {
         }
     }
 
-    fn admits(&self, at: Moment, tables: &Tables) -> bool {
+    pub(crate) fn admits(&self, at: Moment, tables: &Tables) -> bool {
         self.scope.has_time(at.time) && self.scope.has_process(tables, tables[at.thread].process)
     }
 
@@ -221,48 +165,6 @@ impl Profile {
     pub(crate) fn starts_empty(&self, process: ProcessId) -> bool {
         matches!(self.tables[process].start.origin, Origin::Exec(_))
             || (self.start.launched && process.0 == 0)
-    }
-
-    /// Whether the heap's live blocks in this process can be believed.
-    pub(crate) fn sees_every_free(&self, process: ProcessId) -> bool {
-        let is_covered = self.covered.contains_key(&(Lens::Heap, process))
-            && !self.lapsed.contains_key(&(Lens::Heap, process));
-        let untracked = self.pools.get(&Pool::Heap).map_or(0, |books| books.untracked);
-        is_covered && untracked == 0 && self.losses.frees == 0 && self.losses.allocations == 0
-    }
-
-    /// False for a lens that needs probes in a process, and had them in none.
-    pub(crate) fn is_probed(&self, lens: Lens) -> bool {
-        !matches!(lens, Lens::Heap | Lens::Gpu | Lens::Tensor | Lens::Calls)
-            || self.covered.keys().any(|key| key.0 == lens)
-            || self.events.keys().any(|key| key.0 == lens)
-            || self.tallies.keys().any(|key| key.0.lens() == lens)
-    }
-
-    pub(crate) fn first_lapse(&self, lens: Lens) -> Option<Micros> {
-        self.lapsed.iter().filter(|(key, _)| key.0 == lens).map(|(_, &time)| time).min()
-    }
-
-    /// Why a metric has no figures, though its lens was on.
-    pub fn unavailable(&self, metric: Metric) -> Option<String> {
-        let lens = metric.lens();
-        if !self.is_probed(lens) {
-            return Some(format!(
-                "{metric} is not available, since the {lens} lens found nothing that it could probe: see `gpuprof doctor --pid N`"
-            ));
-        }
-        if lens == Lens::Tensor && self.first_lapse(lens).is_some_and(|lapse| lapse <= self.scope.from) {
-            return Some(format!(
-                "{metric} is not available, since the {lens} lens had been dropped by then: capture with `--max-overhead off`"
-            ));
-        }
-        let first = self
-            .first_lapse(metric.lens())
-            .filter(|_| matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live)))?;
-        Some(format!(
-            "{metric} is not available, since frees went unseen from {:.1}s on: use the rss metrics, or --to, or capture with `--max-overhead off`",
-            (first / 100_000) as f64 / 10.0
-        ))
     }
 
     /// Roughly, how many events a lens's metrics are made of.
@@ -302,90 +204,5 @@ impl Profile {
         costs.retain(|cost| cost.value > 0 && self.scope.has_thread(&self.tables[cost.thread]));
         costs.sort_unstable_by_key(|cost| (cost.thread, cost.stack, cost.waiting, cost.value));
         costs
-    }
-
-    /// Whether the metric's figures come from a sample of the events.
-    pub fn is_estimate(&self, metric: Metric) -> bool {
-        match metric {
-            Metric::Cpu | Metric::Wall | Metric::Gil | Metric::GilHeld | Metric::Probes => true,
-            Metric::Calls | Metric::GpuWait | Metric::GpuLaunches | Metric::GpuCopied => false,
-            Metric::Memory(pool, _) => {
-                pool == Pool::Rss
-                    || (pool == Pool::Heap
-                        && (self.start.sample_bytes > 1 || self.first_lapse(Lens::Heap).is_some()))
-            }
-        }
-    }
-
-    pub fn quality(&self, lens: Lens) -> Quality {
-        let mut quality = Quality::default();
-        for (&(_, stack), &count) in self.events.iter().filter(|((of, _), _)| *of == lens) {
-            let frames = || self.tables.leaf_first(stack).map(|id| &self.tables[id]);
-            let has = |name| {
-                frames().any(|frame| frame.kind == FrameKind::Marker && &self.tables[frame.name] == name)
-            };
-            let (truncated, lost) = (has(marker::TRUNCATED), has(marker::LOST));
-            let when = |condition| if condition { count } else { 0 };
-            quality.stacks += count;
-            quality.complete += when(!truncated && !lost);
-            quality.searched += when(!truncated && frames().any(|frame| frame.searched));
-            quality.truncated += when(truncated);
-            quality.lost += when(lost);
-            quality.unknown_python += when(has(marker::UNKNOWN_PYTHON));
-        }
-        quality
-    }
-
-    /// What was lost that bears on this metric, in words.
-    pub fn caveats(&self, metric: Metric) -> Vec<String> {
-        let Losses {
-            samples,
-            allocations,
-            frees,
-            untracked_blocks,
-            uncounted_calls,
-            process_events,
-            waits,
-            calls,
-            pages,
-            unmaps,
-            gpu_calls,
-        } = self.losses;
-        let (is_cpu, is_memory) = (
-            matches!(metric.lens(), Lens::Cpu | Lens::Wall | Lens::Gil),
-            matches!(metric, Metric::Memory(Pool::Heap, _)),
-        );
-        let is_any_held = matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live));
-        let is_held = is_any_held && is_memory;
-        let is_new = |entry: &&AllocatorTotals| self.tables[entry.allocator].name == "operator new";
-        let by_new = self
-            .totals
-            .values()
-            .flat_map(|totals| &totals.allocators)
-            .filter(is_new)
-            .fold(0u64, |sum, it| sum.saturating_add(it.count));
-        [
-            (is_cpu, samples, "CPU samples were lost, so times are too low"),
-            (
-                matches!(metric.lens(), Lens::Wall | Lens::Gil),
-                waits,
-                "waits were lost, so time off the CPU is too low",
-            ),
-            (metric == Metric::Calls, calls, "calls were not counted"),
-            (is_memory, allocations, "allocation records were lost, so figures by line are too low: raise --buffer-size or --sample-bytes"),
-            (is_memory, uncounted_calls, "allocator calls were not counted, so totals are too low"),
-            (metric.lens() == Lens::Rss, pages, "sampled page faults were lost, so rss figures are too low"),
-            (is_any_held && matches!(metric.lens(), Lens::Rss | Lens::Heap), unmaps, "unmappings were lost, so peak and live figures are too high, and show no leak"),
-            (is_held && metric.lens() == Lens::Heap, by_new, "blocks came from an operator new that bypasses malloc, and are left out of the heap's peak and live figures: see rss"),
-            (is_held, frees, "frees were lost, so peak and live figures are too high, and show no leak"),
-            (is_held, untracked_blocks, "blocks could not be tracked, so peak and live figures are too low"),
-            (matches!(metric.lens(), Lens::Gpu | Lens::Tensor), gpu_calls, "CUDA calls or tensors were lost, so counts are too low, and peak and live figures may be wrong either way: raise --buffer-size"),
-(true, process_events, "forks, execs or exits were lost, so processes may be missing"),
-        ]
-        .into_iter()
-        .filter(|&(applies, count, _)| applies && count > 0)
-        .map(|(_, count, text)| format!("{count} {text}"))
-.chain(self.first_lapse(Lens::Tensor).filter(|_| metric.lens() == Lens::Tensor).map(|time| format!("tensor figures end at {:.1}s, when their lens was dropped", time as f64 / 1e6)))
-        .collect()
     }
 }

@@ -66,13 +66,14 @@ pub fn examine_machine() -> Vec<Check> {
 
 /// Loads every program. With no process to follow, they do nothing.
 fn try_probes() -> Result<(), Error> {
-    let options = Options { lenses: Lens::ALL.into(), buffer_bytes: Some(1 << 16), ..Options::snapshot() };
+    let options = Options {
+        lenses: Lens::ALL.into(),
+        frequency: 1,
+        buffer_bytes: Some(1 << 16),
+        ..Options::snapshot()
+    };
     let mut probes = Probes::load(&options)?;
-    probes.follow_processes()?;
-    crate::lens::crash::start(&mut probes)?;
-    crate::lens::cpu::start(&mut probes, &kernel::cpus()?[..1], 1)?;
-    crate::lens::wait::Waits::start(&mut probes)?;
-    crate::lens::regions::start(&mut probes, &options)?;
+    crate::lens::start(&mut probes, &options, &kernel::cpus()?[..1])?;
     crate::uprobes::Uprobes::start(&mut probes, &Kernel::running(), &options, Arc::default()).map(drop)
 }
 

@@ -1,6 +1,6 @@
 //! In: a target, and which lenses to look through. Out: a recording.
 //!
-//! Three threads share the work. The event loop ([`session`]) drains the probes' ring buffer, follows
+//! Three threads do most of the work. The [`event_loop`] drains the probes' ring buffer, follows
 //! processes and unwinds stacks; it never waits for a file. The [`recorder`] names frames and writes.
 //! The [`uprobes`] thread attaches to each process and library as they appear.
 
@@ -8,6 +8,7 @@ mod caller;
 pub mod doctor;
 mod duty;
 mod error;
+mod event_loop;
 mod kernel;
 mod lens;
 mod output;

@@ -1,38 +1,22 @@
-//! One capture from start to end, and its event loop.
+//! One capture from start to end.
 
 use crate::{
     Error, Options, OutputFile, Target,
+    event_loop::{EventLoop, POLL},
     kernel::{self, Kernel},
-    lens::{cpu, crash, regions, wait::Waits},
-    now,
-    probes::{Logger, Probes},
+    lens, now,
+    probes::Probes,
     process::MappingFeed,
     recorder::{self, Destination, Rotation},
     signals::{self, Signal},
     sys,
-    target::{Child, Kind, Newcomers},
+    target::{Child, Kind},
     tracker::{Roster, Tracker},
     uprobes::{self, Uprobes},
 };
-use aya::maps::{MapData, RingBuf};
-use gpuprof_recording::{Lens, Micros, Start};
-
-use std::{
-    io,
-    os::fd::{AsFd, OwnedFd},
-    process::ExitStatus,
-    thread::JoinHandle,
-    time::{Duration, Instant, SystemTime},
-};
+use gpuprof_recording::{Lens, Micros, Start, unix_time};
+use std::{io, process::ExitStatus, thread::JoinHandle, time::Instant};
 use tokio::{runtime::Runtime, sync::mpsc::UnboundedReceiver, time::sleep};
-
-/// The probes wake the loop only for urgent news, or when much has piled up.
-const POLL: Duration = Duration::from_millis(50);
-const CHECKPOINT: Duration = Duration::from_millis(400);
-/// On a whole machine, it stands for both.
-const FRUGAL_CHECKPOINT: Duration = Duration::from_secs(1);
-/// How long a command has to exit, after a signal, before the capture ends without it.
-const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Status {
@@ -121,13 +105,7 @@ impl Capture {
             !self.options.is_frugal || !uprobes::lenses(&self.options).is_empty(),
         )?;
         let mappings = feed.readiness.try_clone().map_err(Error::system("share a descriptor"))?;
-        self.probes.follow_processes()?;
-        crash::start(&mut self.probes)?;
-        if self.options.has(Lens::Cpu) {
-            cpu::start(&mut self.probes, &self.cpus, self.options.frequency)?;
-        }
-        let waits = self.options.has(Lens::Wall).then(|| Waits::start(&mut self.probes)).transpose()?;
-        regions::start(&mut self.probes, &self.options)?;
+        let waits = lens::start(&mut self.probes, &self.options, &self.cpus)?;
         let probe_time = std::sync::Arc::default();
         let uprobes =
             Uprobes::start(&mut self.probes, &self.kernel, &self.options, Clone::clone(&probe_time))?;
@@ -192,93 +170,6 @@ impl Capture {
             frequency: self.options.frequency,
             sample_bytes: self.options.sample_bytes,
         }
-    }
-}
-
-fn unix_time() -> Micros {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
-}
-
-struct EventLoop {
-    tracker: Tracker,
-    options: Options,
-    host: String,
-    newcomers: Option<Newcomers>,
-    rotation: Option<Duration>,
-    ring: RingBuf<MapData>,
-    logger: Option<Logger>,
-    deadline: Option<Instant>,
-    signals: UnboundedReceiver<Signal>,
-    child: Option<Child>,
-}
-
-impl EventLoop {
-    async fn run(&mut self, mappings: OwnedFd, observer: &mut dyn Observer) -> io::Result<()> {
-        let records = sys::watch(self.ring.as_fd().try_clone_to_owned()?)?;
-        let mappings = sys::watch(mappings)?;
-        let (mut checkpoint, mut rotated) = (Instant::now(), Instant::now());
-        let (poll, period) =
-            if self.options.is_frugal { (FRUGAL_CHECKPOINT, FRUGAL_CHECKPOINT) } else { (POLL, CHECKPOINT) };
-        let is_endless = self.newcomers.as_ref().is_some_and(|it| it.are_awaited);
-        let mut outlived = false;
-        let settled = self.tracker.roster.uprobes.when_settled();
-        loop {
-            settled.try_iter().for_each(|()| observer.ready());
-            let emptied = self.tracker.drain(&mut self.ring);
-            self.logger.iter_mut().for_each(Logger::flush);
-            if checkpoint <= Instant::now() {
-                checkpoint = Instant::now() + period;
-                if let Some(newcomers) = &self.newcomers {
-                    self.tracker.roster.adopt_all(&newcomers.list(), &mut self.tracker.outbox);
-                }
-                self.tracker.rest(!self.options.duty.is_on(&self.host, unix_time()));
-                let status = self.tracker.checkpoint();
-                if self.rotation.is_some_and(|length| rotated.elapsed() + POLL >= length) {
-                    rotated = Instant::now();
-                    self.tracker.rotate();
-                }
-                self.tracker.outbox.fresh_notices.drain(..).for_each(|text| observer.notice(&text));
-                observer.status(&status);
-                let has_exited = self.child.as_mut().is_some_and(|child| child.status().is_some());
-                if has_exited && status.processes > 0 && !std::mem::replace(&mut outlived, true) {
-                    observer.notice("the command has exited, and processes that it started still run: Ctrl-C ends the capture");
-                }
-            }
-            let left =
-                self.deadline.map_or(poll, |deadline| deadline.saturating_duration_since(Instant::now()));
-            if left.is_zero()
-                || self.tracker.outbox.is_closed
-                || (emptied && !is_endless && self.tracker.roster.is_finished())
-            {
-                return Ok(());
-            }
-            if !emptied {
-                self.signals.try_recv().into_iter().for_each(|signal| self.on_signal(signal));
-                continue;
-            }
-            tokio::select! {
-                ready = records.readable() => ready?.clear_ready(),
-                ready = mappings.readable() => ready?.clear_ready(),
-                Some(signal) = self.signals.recv() => self.on_signal(signal),
-                () = sleep(left.min(poll).min(checkpoint.saturating_duration_since(Instant::now()))) => {}
-            }
-        }
-    }
-
-    fn on_signal(&mut self, signal: Signal) {
-        let mut wait = Duration::ZERO;
-        if let Some(child) = &mut self.child
-            && child.status().is_none()
-        {
-            child.forward(signal);
-            // Ctrl-C is the command's to answer: an interactive one may well go on.
-            if signal.from_terminal && signal.number != libc::SIGHUP {
-                return;
-            }
-            wait = GRACE;
-        }
-        self.deadline =
-            self.deadline.into_iter().chain(signal.asks_to_stop().then(|| Instant::now() + wait)).min();
     }
 }
 

@@ -62,7 +62,7 @@ pub fn moment(text: &str) -> Result<u64, String> {
         "0000-00-00T00:00:00".get(written.len()..).unwrap_or_default()
     ))
     .ok();
-    let ago = || duration(text).ok().map(|ago| gpuprof_fleet::unix_time().saturating_sub(micros(ago)));
+    let ago = || duration(text).ok().map(|ago| gpuprof_recording::unix_time().saturating_sub(micros(ago)));
     date.and_then(|date| date.duration_since(std::time::UNIX_EPOCH).ok())
         .map(micros)
         .or_else(ago)

@@ -10,9 +10,7 @@ pub mod server;
 pub mod shipper;
 pub mod spool;
 
+use gpuprof_recording::unix_time;
+
 /// Says something to whoever runs the agent.
 pub type Warn = fn(&str);
-
-pub fn unix_time() -> gpuprof_recording::Micros {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
-}

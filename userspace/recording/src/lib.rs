@@ -29,3 +29,7 @@ pub fn header() -> Vec<u8> {
 /// Rises only for a change that an older reader would misread. New record kinds, and new fields at
 /// the end of a record, leave it alone.
 pub const FORMAT_VERSION: u32 = 1;
+
+pub fn unix_time() -> Micros {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}

@@ -2,6 +2,7 @@
 
 mod devices;
 mod errors;
+mod intake;
 pub(crate) mod log;
 mod postmortem;
 

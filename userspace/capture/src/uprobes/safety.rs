@@ -6,7 +6,7 @@ use crate::{
 };
 use std::sync::Arc;
 
-/// Why this process must be left without allocator probes, if it must.
+/// Why this process must be left without uprobes, if it must.
 pub fn hazard(kernel: &Kernel, pid: u32, modules: &[Arc<Module>]) -> Option<String> {
     let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
@@ -27,5 +27,5 @@ pub fn hazard(kernel: &Kernel, pid: u32, modules: &[Arc<Module>]) -> Option<Stri
     } else {
         return None;
     };
-    Some(format!("allocations in {} are not recorded: {reason}", field("Name:")))
+    Some(format!("CUDA, Python calls and allocations in {} are not recorded: {reason}", field("Name:")))
 }

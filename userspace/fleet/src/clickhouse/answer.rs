@@ -43,7 +43,7 @@ impl Answer {
                 });
             }
         }
-        let length = query.window.end.min(crate::unix_time()).saturating_sub(query.window.start);
+        let length = query.window.end.min(unix_time()).saturating_sub(query.window.start);
         writer.write(End { time: if query.window.start > 0 { length } else { 0 } });
         writer.finish().expect("it goes to memory")
     }

@@ -22,6 +22,11 @@ impl Lens {
     pub const ALL: [Self; 8] =
         [Self::Cpu, Self::Wall, Self::Gil, Self::Calls, Self::Rss, Self::Heap, Self::Gpu, Self::Tensor];
 
+    /// Whether it sees only the processes that it has set probes in.
+    pub fn needs_uprobes(self) -> bool {
+        matches!(self, Self::Heap | Self::Gpu | Self::Tensor | Self::Calls)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",

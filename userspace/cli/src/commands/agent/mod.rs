@@ -158,7 +158,7 @@ impl Observer for Watch {
 
     fn status(&mut self, status: &Status) {
         let metrics = &self.spool.metrics;
-        metrics.heartbeat.store(gpuprof_fleet::unix_time(), Ordering::Relaxed);
+        metrics.heartbeat.store(gpuprof_recording::unix_time(), Ordering::Relaxed);
         metrics.processes.set(status.processes as f64);
         metrics.lost.inc_by((status.lost as f64 - metrics.lost.get()).max(0.0));
     }
