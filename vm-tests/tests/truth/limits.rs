@@ -1,4 +1,4 @@
-//! Past each limit in `docs/support.md` comes a marked cut or a count, and gpuprof stays within a cap on its memory.
+//! Past the limits on stacks, names and processes comes a marked cut or a count, and gpuprof stays within a cap on its memory.
 
 use gpuprof_vm_tests::*;
 use std::process::Command;
