@@ -10,24 +10,23 @@ use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 use xshell::{Shell, cmd};
 
-/// The parts of the suite that keep their meaning, and end within minutes, under emulation.
-const PARTS: [&str; 11] = [
-    "bad_input::",
-    "crashes::",
-    "doctor::",
-    "dump::",
-    "heap::is_exact",
-    "heap::totals",
-    "heap::losses",
-    "launching::",
+/// A test of each kernel program and way of attaching. Under emulation each takes up to a minute.
+const PARTS: [&str; 10] = [
+    "crashes::a_handled",
+    "doctor::every_probe",
+    "dump::deadlock::distribution",
+    "gpu::calls::c::runtime",
+    "heap::is_exact_",
+    "launching::sees_the_first",
     "python::stacks::distribution",
-    "safety::",
-    "untrusted::source",
+    "resident::follows_every",
+    "safety::other_processes",
+    "trees::follows_dlopen",
 ];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The tests whose names contain one of these; :: for all [default: those that suit emulation]
+    /// The tests whose names contain one of these; :: for all [default: one of each kind]
     filters: Vec<String>,
     /// Boot this x86-64 image, such as WSL2's [default: Debian's 6.1 and 6.12]
     #[arg(long, value_name = "IMAGE")]
