@@ -201,7 +201,8 @@ fn process(view: &View, growth: &Growth, out: &mut Terminal) {
             time(left.saturating_mul(1_000_000))
         ));
     }
-    let of = |value: fn(&Point) -> u64| growth.timeline.iter().map(value).collect();
+    let judged = growth.timeline.partition_point(|point| point.time_us <= growth.judged_until_us).max(1);
+    let of = |value: fn(&Point) -> u64| growth.timeline.iter().take(judged).map(value).collect();
     timelines(
         [
             ("anonymous", of(|point| point.anonymous)),

@@ -32,7 +32,7 @@ pub fn add(suite: &mut Suite) {
     for (run, (name, verdict, by_line)) in (1..=repeats).flat_map(|run| CORPUS.map(|case| (run, case))) {
         suite.add(format!("leaks::corpus::{name}::{run}"), move |rig| case(rig, name, verdict, by_line));
     }
-    add_tests!(suite: a_short_capture_gives_no_verdict, names_the_line_when_a_cgroup_kills);
+    add_tests!(suite: a_short_capture_gives_no_verdict, an_exit_hides_no_growth, names_the_line_when_a_cgroup_kills);
 }
 
 fn leaks(recording: &Recording) -> Value {
@@ -94,6 +94,21 @@ fn a_short_capture_gives_no_verdict(rig: &Rig) {
     target.send_line("");
     rig.attach_to(target.pid(), &["--duration", "2s"], &recording.path).succeed();
     assert_eq!(leaks(&recording)["processes"][0]["verdict"], "too-short");
+}
+
+fn an_exit_hides_no_growth(rig: &Rig) {
+    let code = "import time\nkept = [time.sleep(0.05) or b'x' * 2**20 for _ in range(90)]\ndel kept; time.sleep(0.3)";
+    let text = rig.run(&[], &["/usr/bin/python3", "-c", code]).read(&["leaks"]);
+    let last = |row| -> Option<f64> {
+        text.lines()
+            .find(|line| line.contains(row))?
+            .split_whitespace()
+            .nth(1)?
+            .strip_suffix("MiB")?
+            .parse()
+            .ok()
+    };
+    assert!(["  anonymous  ", "  new heap  "].into_iter().all(|row| last(row) > Some(60.0)), "{text}");
 }
 
 fn names_the_line_when_a_cgroup_kills(rig: &Rig) {

@@ -69,6 +69,8 @@ pub struct Growth {
     /// What was resident before the attach, by mapping.
     pub before: Vec<(String, u64)>,
     pub timeline: Vec<Point>,
+    /// What came after this was the process giving its memory back as it exited.
+    pub judged_until_us: Micros,
 }
 
 #[derive(Serialize)]
@@ -265,6 +267,7 @@ impl View<'_> {
                 && kinds.iter().any(|it| it.0 == Verdict::FileCache && it.2.is_growing),
             before: gauges.baseline.clone(),
             timeline: self.timeline(id, gauges),
+            judged_until_us: *period.end(),
         }
     }
 }
