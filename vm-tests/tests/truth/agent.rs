@@ -182,9 +182,11 @@ fn only_named_processes_get_uprobes(rig: &Rig) {
 
     // With the heap of only the idle one, `lines` would hide what the other holds.
     let (recording, cgroup) = (rig.new_recording(), &node.cgroup.0);
-    let flags = ["--lenses", "cpu,rss,heap", "--probe", "other", "--duration", "2s", "-o"];
+    let flags = ["--lenses", "cpu,rss,heap", "--probe", "other", "--probe", "typo", "--duration", "2s", "-o"];
     Running::start(rig.gpuprof().args(["attach", "--cgroup"]).arg(cgroup).args(flags).arg(&recording.path))
         .succeed();
+    let report = recording.read(&["report"]);
+    assert!(report.contains("--probe typo matched no") && !report.contains("--probe other"), "{report}");
     assert_has(&recording.read(&["lines", "--json"]), r#""pool": "rss""#);
 }
 

@@ -263,6 +263,9 @@ impl Tracker {
         // A probe that was running has a moment to finish its event.
         std::thread::sleep(std::time::Duration::from_millis(2));
         while !self.drain(ring) {}
+        for name in &self.roster.unmatched {
+            self.outbox.notice(format!("--probe {name} matched no program, script or service"));
+        }
         self.write_out(time, true);
         self.outbox.record(End { time: self.outbox.time(time) });
         self.outbox.flush();

@@ -37,6 +37,8 @@ pub struct Roster {
     pub(super) own_home: Arc<Home>,
     pub(super) options: Options,
     pub(super) has_cuda: bool,
+    /// The names given with `--probe` that no process has had.
+    pub(super) unmatched: Vec<String>,
     tracked: Table<u32, Tracked>,
     process_count: u32,
     thread_count: u32,
@@ -92,6 +94,7 @@ impl Roster {
             own_home: Arc::new(Home::own()),
             tracked: Table::open(probes, "PROCESSES")?,
             has_cuda: options.probed.is_some() && options.has(Lens::Gpu),
+            unmatched: options.probed.clone().unwrap_or_default(),
             options,
             process_count: 0,
             thread_count: 0,
@@ -206,12 +209,12 @@ impl Roster {
         if !labels.is_empty() {
             outbox.record(recording::Labels { process: id, labels: labels.clone() });
         }
-        let is_selected = self.options.probed.as_ref().is_none_or(|wanted| {
-            let names = crate::process::names(&identity.name, &identity.command);
-            names
-                .chain(labels.get("service").map(String::as_str))
-                .any(|name| wanted.iter().any(|it| it == name))
-        });
+        let service = labels.get("service").map(String::as_str);
+        let is_called = |wanted: &String| {
+            crate::process::names(&identity.name, &identity.command).chain(service).any(|name| name == wanted)
+        };
+        let is_selected = self.options.probed.as_ref().is_none_or(|wanted| wanted.iter().any(is_called));
+        self.unmatched.retain(|wanted| !is_called(wanted));
         if !is_selected && matches!(origin, Origin::Exec(_)) {
             // Probes outlast an exec.
             self.uprobes.remove(pid);

@@ -168,7 +168,7 @@ fn stacks(name: &str, quality: &Quality) -> Option<String> {
     let optional = [
         (quality.truncated, "cut"),
         (quality.lost, "without a stack"),
-        (quality.unknown_python, "with unreadable Python frames"),
+        (quality.unknown_python, "with Python frames that are unreadable or too deep"),
     ];
     parts.extend(
         optional
