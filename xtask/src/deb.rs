@@ -45,7 +45,7 @@ pub fn build(shell: &Shell, gpuprof: &Path, directory: &Path) -> Result<PathBuf>
         "Package: gpuprof".into(),
         format!("Version: {version}"),
         format!("Architecture: {machine}"),
-        format!("Depends: libc6 (>= 2.{}), libgcc-s1", glibc_minor(shell, gpuprof)?),
+        format!("Depends: libc6 (>= 2.{}), libgcc-s1, liblzma5", glibc_minor(shell, gpuprof)?),
         "Recommends: ca-certificates".into(),
         "Section: devel".into(),
         "Maintainer: The gpuprof project".into(),

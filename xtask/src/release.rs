@@ -45,7 +45,9 @@ pub fn build(shell: &Shell, processor: Processor) -> Result<PathBuf> {
     )
     .env(format!("CARGO_TARGET_{}_LINKER", variable.to_uppercase()), processor.tool("cc"))
     .env(format!("CC_{variable}"), processor.tool("cc"))
-    .env(format!("AR_{variable}"), processor.tool("ar"));
+    .env(format!("AR_{variable}"), processor.tool("ar"))
+    // This machine's own liblzma would bring its glibc along.
+    .env("LZMA_API_STATIC", "1");
     if !shell.path_exists(cmd!(shell, "rustc --print target-libdir --target {target}").quiet().read()?) {
         let source = setup::rust_source(shell)?;
         cargo = cargo
