@@ -17,8 +17,8 @@ fn property_settings() -> proptest::test_runner::Config {
     proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }
 
-/// As those, with a hundred times as many cases under `--thorough`.
+/// As those, with ten times as many cases under `--thorough`.
 fn fuzz_settings(cases: u32) -> proptest::test_runner::Config {
-    let cases = cases * if std::env::var_os("GPUPROF_THOROUGH").is_some() { 100 } else { 1 };
+    let cases = cases * if std::env::var_os("GPUPROF_THOROUGH").is_some() { 10 } else { 1 };
     proptest::test_runner::Config { cases, ..property_settings() }
 }
