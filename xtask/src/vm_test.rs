@@ -19,7 +19,7 @@ const PARTS: [&str; 10] = [
     "heap::is_exact_",
     "launching::sees_the_first",
     "python::stacks::distribution",
-    "resident::follows_every",
+    "resident::needs_no_symbols",
     "safety::other_processes",
     "trees::follows_dlopen",
 ];

@@ -11,6 +11,10 @@ pub enum Error {
          otherwise check for kernel lockdown or a seccomp filter with `gpuprof doctor`"
     )]
     Refused(&'static str),
+    #[error(
+        "this kernel allows perf events only with CAP_SYS_ADMIN: add that, or set kernel.perf_event_paranoid to 2"
+    )]
+    PerfForbidden,
     #[error("WSL1 has no eBPF: convert this distribution with `wsl --set-version NAME 2`")]
     Wsl1,
     #[error("Linux {0} is too old: gpuprof needs 5.15 or later (on WSL2, run `wsl --update`)")]
@@ -68,6 +72,12 @@ pub enum Error {
     System { doing: &'static str, source: io::Error },
 }
 
+/// Debian's and Ubuntu's kernels have levels above 2, at which `CAP_PERFMON` is not enough.
+fn is_paranoid() -> bool {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    level.trim().parse().is_ok_and(|level: i32| level > 2)
+}
+
 impl Error {
     pub(crate) fn system<E: Into<io::Error>>(doing: &'static str) -> impl Fn(E) -> Self {
         move |source| Self::System { doing, source: source.into() }
@@ -82,6 +92,7 @@ impl Error {
             let cause = causes.filter_map(|error| error.downcast_ref::<io::Error>()).last();
             match cause.and_then(io::Error::raw_os_error) {
                 Some(libc::EPERM) => Self::Refused(what),
+                Some(libc::EACCES) if what == "perf events" && is_paranoid() => Self::PerfForbidden,
                 Some(libc::ENOSYS) => Self::NoBpf,
                 _ => Self::Rejected(cause.map_or(what.into(), |cause| format!("{what}: {cause}"))),
             }
