@@ -1,4 +1,7 @@
-"""Nothing but first touches of anonymous pages. Usage: faults.py [THOUSANDS]. Prints the seconds that they took."""
+"""Nothing but first touches of anonymous pages.
+
+Usage: faults.py [THOUSANDS]. Prints the seconds that they took.
+"""
 
 import mmap
 import sys
