@@ -79,7 +79,10 @@ fn explains_a_training_jobs_growth(rig: &Rig) {
     let [after, unattributed] = ["after", "unattributed"].map(|field| resident[field].as_f64().unwrap());
     assert!(after > 2e8 && unattributed.abs() < after / 10.0, "{resident}");
     println!("{:.1}% attributed", 100.0 * (1.0 - unattributed / after));
-    recording.stacks("rss-peak").assert_mostly(0.9, &["train.py:"]);
+    // The peak may come as it exits, when CUDA's libraries read through their own files.
+    let mut peak = recording.stacks("rss-peak");
+    peak.0.retain(|(frames, _)| !frames.iter().any(|frame| frame.starts_with("exit (")));
+    peak.assert_mostly(0.9, &["train.py:"]);
 }
 
 fn shows_what_was_there_before(rig: &Rig) {

@@ -80,7 +80,8 @@ fn signals_end_the_capture_whole(rig: &Rig) {
     let (target, expected) = busy(rig);
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let recording = rig.new_recording();
-        let gpuprof = rig.attach_to(target.pid(), &[], &recording.path);
+        // In so short a time, every CPU sample may fall in a probe.
+        let gpuprof = rig.attach_to(target.pid(), &["--metric", "heap-allocated"], &recording.path);
         sleep(Duration::from_millis(300));
         gpuprof.signal(signal);
         assert_has(&gpuprof.succeed().stdout, "one_round");
