@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 use xshell::{Shell, cmd};
 
-/// A test of each kernel program and way of attaching. Under emulation each takes up to a minute.
+/// A sample of the suite; the `calls` lens is only loaded. Under emulation each takes up to a minute.
 const PARTS: [&str; 10] = [
     "crashes::a_handled",
     "doctor::every_probe",

@@ -81,10 +81,8 @@ impl View<'_> {
     /// The host, or how many there are, of the processes that were asked for.
     pub fn hosts(&self) -> String {
         let profile = self.profile;
-        let chosen = (0..profile.tables.processes.len() as u32)
-            .map(ProcessId)
-            .filter(|&process| profile.scope.has_process(&profile.tables, process));
-        let hosts: BTreeSet<_> = chosen.filter_map(|it| profile.tables[it].labels.get("host")).collect();
+        let hosts: BTreeSet<_> =
+            self.processes_in_scope().filter_map(|it| profile.tables[it].labels.get("host")).collect();
         match hosts.first() {
             None => profile.start.host.clone(),
             Some(&only) if hosts.len() == 1 => only.clone(),

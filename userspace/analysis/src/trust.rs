@@ -94,7 +94,21 @@ impl Profile {
 
     /// What was lost that bears on this metric, in words.
     pub fn caveats(&self, metric: Metric) -> Vec<String> {
-        let (lost, lens) = (&self.losses, metric.lens());
+        // Without `..`, so that a new kind of loss cannot go unsaid.
+        let Losses {
+            samples,
+            allocations,
+            frees,
+            untracked_blocks,
+            uncounted_calls,
+            process_events,
+            waits,
+            calls,
+            pages,
+            unmaps,
+            gpu_calls,
+        } = self.losses;
+        let lens = metric.lens();
         let is_heap = matches!(metric, Metric::Memory(Pool::Heap, _));
         let is_held = matches!(metric, Metric::Memory(_, Measure::Peak | Measure::Live));
         let is_off_cpu = matches!(lens, Lens::Wall | Lens::Gil);
@@ -106,20 +120,20 @@ impl Profile {
             .filter(is_new)
             .fold(0u64, |sum, it| sum.saturating_add(it.count));
         let counts = [
-            (is_off_cpu || lens == Lens::Cpu, lost.samples, "CPU samples were lost, so times are too low"),
-            (is_off_cpu, lost.waits, "waits were lost, so time off the CPU is too low"),
-            (metric == Metric::Calls, lost.calls, "calls were not counted"),
+            (is_off_cpu || lens == Lens::Cpu, samples, "CPU samples were lost, so times are too low"),
+            (is_off_cpu, waits, "waits were lost, so time off the CPU is too low"),
+            (metric == Metric::Calls, calls, "calls were not counted"),
             (
                 is_heap,
-                lost.allocations,
+                allocations,
                 "allocation records were lost, so figures by line are too low: \
                  raise --buffer-size or --sample-bytes",
             ),
-            (is_heap, lost.uncounted_calls, "allocator calls were not counted, so totals are too low"),
-            (lens == Lens::Rss, lost.pages, "sampled page faults were lost, so rss figures are too low"),
+            (is_heap, uncounted_calls, "allocator calls were not counted, so totals are too low"),
+            (lens == Lens::Rss, pages, "sampled page faults were lost, so rss figures are too low"),
             (
                 is_held && matches!(lens, Lens::Rss | Lens::Heap),
-                lost.unmaps,
+                unmaps,
                 "unmappings were lost, so peak and live figures are too high, and show no leak",
             ),
             (
@@ -130,21 +144,21 @@ impl Profile {
             ),
             (
                 is_held && is_heap,
-                lost.frees,
+                frees,
                 "frees were lost, so peak and live figures are too high, and show no leak",
             ),
             (
                 is_held && is_heap,
-                lost.untracked_blocks,
+                untracked_blocks,
                 "blocks could not be tracked, so peak and live figures are too low",
             ),
             (
                 matches!(lens, Lens::Gpu | Lens::Tensor),
-                lost.gpu_calls,
+                gpu_calls,
                 "CUDA calls or tensors were lost, so counts are too low, \
                  and peak and live figures may be wrong either way: raise --buffer-size",
             ),
-            (true, lost.process_events, "forks, execs or exits were lost, so processes may be missing"),
+            (true, process_events, "forks, execs or exits were lost, so processes may be missing"),
         ];
         let lapse = self.first_lapse(lens).filter(|_| lens == Lens::Tensor).map(|time| {
             format!("tensor figures end at {:.1}s, when their lens was dropped", time as f64 / 1e6)

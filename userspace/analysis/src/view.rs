@@ -131,6 +131,11 @@ impl<'a> View<'a> {
         Traits { own, shown, focused: matches(&options.focus), ignored: matches(&options.ignore) }
     }
 
+    pub(crate) fn processes_in_scope(&self) -> impl Iterator<Item = ProcessId> {
+        let Profile { tables, scope, .. } = self.profile;
+        (0..tables.processes.len() as u32).map(ProcessId).filter(|&id| scope.has_process(tables, id))
+    }
+
     /// The first process in scope, as the last program that it ran.
     pub fn main_process(&self) -> Option<ProcessId> {
         let tables = &self.profile.tables;

@@ -67,7 +67,7 @@ pub fn assert_stacks(recording: &Recording) {
         ["first_call", "second_call", "callback"].map(|mark| line_of("stacks.py", mark));
     let mixed = recording.stacks("heap-allocated").with(&[&last, "mark (libnative.so)"]);
     let call_back = "call_back (libnative.so)";
-    // On AArch64 `ffi_call` jumps to a function that a stripped libffi does not name.
+    // The AArch64 guest's stacks show libffi, but no `ffi_call`.
     let ffi = if std::env::var_os("GPUPROF_AARCH64").is_some() { "ffi" } else { "ffi_call" };
     mixed.assert_mostly(
         1.0,

@@ -100,9 +100,6 @@ impl View<'_> {
                 own_lines: self.top_of(&held, Grouping::OwnLine, rows),
             }
         };
-        let ids = (0..tables.processes.len() as u32)
-            .map(ProcessId)
-            .filter(|&id| profile.scope.has_process(tables, id));
-        ids.filter(was_killed).map(death).collect()
+        self.processes_in_scope().filter(was_killed).map(death).collect()
     }
 }

@@ -60,7 +60,7 @@ impl Process {
         // A program that links to libpython may hold the copy of this variable that is in use.
         let copy = files.iter().find_map(|file| Some(file.module.code_type_copy?.wrapping_add(file.bias)));
         let uses_musl = files.iter().any(|file| file.module.is_musl);
-        let block_size = files.iter().find_map(|file| file.module.thread_block_size());
+        let block_size = files.iter().find_map(|file| file.module.thread_block_size);
         let moved = |address: u64| address.wrapping_add(file.bias);
         let interpreter = Interpreter {
             gil_holder: runtime.gil.holder.map_or(0, moved),

@@ -29,6 +29,8 @@ pub struct Module {
     /// The address of `PyCode_Type` in a file that has the variable but not the interpreter.
     pub code_type_copy: Option<u64>,
     pub is_musl: bool,
+    /// Of glibc's `struct pthread`, in the file that tells it.
+    pub thread_block_size: Option<u32>,
     pub is_greenlet: bool,
     /// Whether it has a `malloc`, exported or found since.
     pub is_allocator: AtomicBool,
@@ -48,12 +50,6 @@ fn stamp(file: &File) -> Option<Stamp> {
 impl Module {
     pub fn runtime(&self) -> Option<&Runtime> {
         self.python.as_ref()?.as_ref().ok()
-    }
-
-    /// Of glibc's `struct pthread`, in the file that tells it.
-    pub fn thread_block_size(&self) -> Option<u32> {
-        let address = self.elf.exported("_thread_db_sizeof_pthread")?.address;
-        self.elf.bytes_from(address)?.first_chunk().copied().map(u32::from_le_bytes)
     }
 
     pub fn name(&self) -> std::borrow::Cow<'_, str> {
@@ -161,6 +157,10 @@ impl Modules {
                 .map(|symbol| symbol.address),
             is_musl: elf.exported("__dls3").is_some()
                 || elf.loader().is_some_and(|path| path.starts_with(b"/lib/ld-musl-")),
+            thread_block_size: elf
+                .exported("_thread_db_sizeof_pthread")
+                .and_then(|size| elf.bytes_from(size.address)?.first_chunk().copied())
+                .map(u32::from_le_bytes),
             is_go_program: elf.section(".go.buildinfo").is_some() && elf.is_program(),
             is_greenlet: ["PyInit__greenlet", "PyInit_greenlet"]
                 .iter()

@@ -70,9 +70,10 @@ impl Roster {
         for unsupported in new.iter().filter_map(|module| module.python.as_ref()?.as_ref().err()) {
             outbox.notice(unsupported.to_string());
         }
-        if new.iter().any(|module| {
-            module.runtime().is_some() || module.is_musl || module.thread_block_size().is_some()
-        }) && let Some(python) = process.find_python()
+        if new
+            .iter()
+            .any(|module| module.runtime().is_some() || module.is_musl || module.thread_block_size.is_some())
+            && let Some(python) = process.find_python()
         {
             self.interpreters.set(image, python.interpreter);
             process.identity.python = python.module.runtime().map(|runtime| runtime.version.to_string());
