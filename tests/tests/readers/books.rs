@@ -1,9 +1,10 @@
 //! Peak and live figures against a model that is too simple to be wrong.
 
 use gpuprof_analysis::{Measure, Metric, Profile, Scope};
-use gpuprof_recording::{BlockId, Ending, Pool};
-use gpuprof_tests::Builder;
+use gpuprof_recording::{BlockId, Coverage, Ending, Lens, Pool, Usage};
+use gpuprof_tests::{Builder, output};
 use proptest::prelude::*;
+use std::collections::HashMap;
 
 const PROCESSES: usize = 3;
 
@@ -86,5 +87,37 @@ proptest! {
         let size = |block: &Block| block.size;
         let expected = [by_site(&all, size), by_site(&all, |_| 1), by_site(&peak, size), by_site(&[held, left].concat(), size)];
         prop_assert_eq!(measured, expected);
+    }
+}
+
+/// Long enough for the readings to be thinned, and for a brief process to fall between two snapshots.
+#[test]
+fn the_heap_in_a_timeline_is_that_of_its_moment() {
+    let mut builder = Builder::default();
+    let mut truth = HashMap::new();
+    for (pid, readings) in [(1, 5000), (2, 5)] {
+        let (process, thread) = builder.process(pid, "job");
+        builder.writer.write(Coverage { time: builder.time, process, lens: Lens::Heap, active: true });
+        for step in 0..readings {
+            let size = 1000 + step * 7919 % 1000;
+            let block = builder.allocate(thread, &["hold@lib"], size);
+            builder.writer.write(Usage {
+                time: builder.time,
+                process,
+                anonymous: 1 << 20,
+                ..Usage::default()
+            });
+            truth.insert(builder.time, size);
+            builder.free(block);
+            builder.time += 100_000;
+        }
+    }
+    let leaks: serde_json::Value =
+        serde_json::from_str(&output(&builder.finish(), &["leaks", "--json"])).unwrap();
+    let processes = leaks["processes"].as_array().unwrap();
+    let points: Vec<_> = processes.iter().flat_map(|it| it["timeline"].as_array().unwrap()).collect();
+    assert!(processes.len() == 2 && points.len() > 40);
+    for point in points {
+        assert_eq!(point["heap_live"], truth[&point["time_us"].as_u64().unwrap()], "{point}");
     }
 }

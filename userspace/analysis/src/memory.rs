@@ -196,6 +196,10 @@ impl Books {
         site.held = bytes;
     }
 
+    pub(crate) fn held_by(&self, process: ProcessId, place: Place) -> u64 {
+        self.level_index.get(&(process, place)).map_or(0, |&index| self.levels[index].held)
+    }
+
     /// Notes what each site holds, if it is long enough since the last time.
     pub fn observe(&mut self, time: Micros) {
         let spacing = FIRST_SPACING << self.thinnings.min(40);

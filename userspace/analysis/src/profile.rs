@@ -90,7 +90,9 @@ impl Profile {
             Record::Usage(usage)
                 if self.scope.has_time(usage.time) && self.scope.has_process(tables, usage.process) =>
             {
-                self.gauges.entry(usage.process).or_default().add(usage);
+                let heap =
+                    self.pools.get(&Pool::Heap).map_or(0, |books| books.held_by(usage.process, Place::Host));
+                self.gauges.entry(usage.process).or_default().add(usage, heap);
                 self.observe(usage.time);
             }
             Record::Limit(limit)

@@ -1,7 +1,7 @@
 //! Memory over time, for each process and for all of them.
 
 use crate::{View, gauges::Gauges};
-use gpuprof_recording::{Micros, Pool, ProcessId, Usage};
+use gpuprof_recording::{Micros, ProcessId, Usage};
 use serde::Serialize;
 
 pub const POINTS: usize = 48;
@@ -40,9 +40,7 @@ fn proportional(gauges: &Gauges, now: &Usage) -> Option<u64> {
 
 impl View<'_> {
     pub(super) fn timeline(&self, process: ProcessId, gauges: &Gauges) -> Vec<Point> {
-        let heap = self.held_over_time(process, Pool::Heap, &(0..=Micros::MAX), |_| true);
-        let heap_at =
-            |time| heap.iter().rev().find(|point| point.0 <= time).map_or(0, |point| point.1 as u64);
+        let heap_at = |time| gauges.heap.get(&time).copied().unwrap_or(0);
         let point = |usage: &Usage| Point {
             time_us: usage.time,
             anonymous: usage.anonymous,
