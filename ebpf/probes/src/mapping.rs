@@ -59,6 +59,10 @@ fn on_return(result: u64) -> Option<()> {
     };
     if !send_event(kind, if with_stack { send_memory_stack(who.image) } else { 0 }, &who, values) {
         count(if kind == Kind::Map { Counter::LostAllocations } else { Counter::LostUnmaps });
+        // The totals of mappings are kept from these records.
+        if kind == Kind::Map {
+            count(Counter::UncountedCalls);
+        }
     }
     Some(())
 }

@@ -129,7 +129,11 @@ impl Profile {
                 "allocation records were lost, so figures by line are too low: \
                  raise --buffer-size or --sample-bytes",
             ),
-            (is_heap, uncounted_calls, "allocator calls were not counted, so totals are too low"),
+            (
+                is_heap,
+                uncounted_calls,
+                "allocator calls or mappings were not counted, so totals may be too low",
+            ),
             (lens == Lens::Rss, pages, "sampled page faults were lost, so rss figures are too low"),
             (
                 is_held && matches!(lens, Lens::Rss | Lens::Heap),

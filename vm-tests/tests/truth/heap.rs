@@ -133,7 +133,7 @@ fn losses_never_become_leaks(rig: &Rig) {
         heap["failures"].as_array().unwrap().iter().map(|row| row["calls"].as_u64().unwrap()).sum::<u64>();
     assert_eq!(
         heap["count"].as_u64().unwrap() + failures_recorded + lost,
-        heap["exact"]["count"].as_u64().unwrap() + 4
+        heap["exact"]["count"].as_u64().unwrap() + 4 + report["losses"]["uncounted_calls"].as_u64().unwrap()
     );
     let most_live = TRUTH.iter().map(|(_, figures)| figures[3]).sum::<u64>() + 1000;
     assert!(

@@ -65,8 +65,11 @@ impl Tracker {
                 Allocation { weight: self.roster.options.duty.weigh(touch.weight), ..touch }.into()
             }
             Kind::Map if !process.is_selected => return,
-            // Without a stack, it may well have been an allocator's.
-            Kind::Map if !has_stack => return self.strays.allocations += 1,
+            // Without a stack, it may well have been an allocator's. If not, the totals lack it too.
+            Kind::Map if !has_stack => {
+                self.strays.allocations += 1;
+                return self.strays.uncounted_calls += 1;
+            }
             Kind::Map if self.resolver.is_called_by_allocator(process) => return,
             Kind::Map | Kind::Remap => self.regions.map(event, at, &mut self.outbox).into(),
             _ => Allocations::failure(event, at).into(),

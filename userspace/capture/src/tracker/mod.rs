@@ -244,10 +244,7 @@ impl Tracker {
                 .chain(self.calls.stacks_in_use())
                 .chain(self.crashes.stacks_in_use()),
         );
-        let mut losses = self.counters.losses();
-        losses.samples += self.strays.samples;
-        losses.allocations += self.strays.allocations;
-        losses.gpu_calls += self.strays.gpu_calls;
+        let losses = self.counters.losses().combine(self.strays, u64::saturating_add);
         let time = self.outbox.time(time);
         self.outbox.record(Progress { time, losses });
         self.outbox.flush();
