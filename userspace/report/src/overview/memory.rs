@@ -17,15 +17,18 @@ pub(super) fn reconciliation(resident: &Resident, out: &mut Terminal) {
     let kinds: Vec<_> =
         resident.attributed.iter().map(|(kind, &size)| format!("~{} {kind}", bytes(size))).collect();
     let charged = if kinds.is_empty() { "nothing".into() } else { kinds.join(", ") };
-    let rest = if resident.unattributed < 0 {
-        "less than that was added, on balance"
-    } else {
-        "more is unattributed"
-    };
     let [before, after, remainder] =
         [resident.before, resident.after, resident.unattributed.unsigned_abs()].map(bytes);
+    let rest = if resident.unattributed < 0 {
+        format!("which is {remainder} more than the change")
+    } else {
+        format!("which leaves {remainder} unattributed")
+    };
+    out.paragraph(
+        "a page counts for the line that first touched it, which may not be the one that allocated it",
+    );
     out.paragraph(&format!(
-        "the kernel counts {before} when each process was first seen, and {after} when last; lines hold {charged}; {remainder} {rest}"
+        "by the kernel's count, RSS went from {before} to {after}; lines hold {charged}, {rest}"
     ));
     let largest: Vec<_> = resident
         .before_by_mapping
