@@ -1,10 +1,13 @@
 """One rank of a distributed job, whose slow dataset is read by workers that live for about 200 ms."""
 
+import ctypes
 import os
 import time
 
 import torch
 import torch.distributed
+
+usleep = ctypes.CDLL(None).usleep
 
 
 class SlowData(torch.utils.data.Dataset):
@@ -12,7 +15,8 @@ class SlowData(torch.utils.data.Dataset):
         return 4
 
     def __getitem__(self, index):
-        time.sleep(0.05)  # @sleep
+        # time.sleep fixes its end first, so it sleeps less if the thread is preempted on the way.
+        usleep(50000)  # @sleep
         end = time.process_time() + 0.05
         while time.process_time() < end:
             torch.rand(20000).sort()  # @prepare

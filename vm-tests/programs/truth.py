@@ -21,10 +21,13 @@ def thread_time():
 
 
 def burn(seconds):
-    end = thread_time() + seconds
-    while thread_time() < end:
+    now = thread_time()
+    while seconds > 0:
         for _ in range(5000):
             pass
+        # A virtual CPU can stall with the thread's clock running, and no timer samples it then.
+        before, now = now, thread_time()
+        seconds -= min(now - before, 0.02)
 
 
 def compilers_names(code):

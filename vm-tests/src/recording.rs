@@ -82,7 +82,11 @@ impl Stacks {
         let whole: u64 = shares.iter().map(|(part, _)| self.under(part)).sum();
         for (part, truth) in shares {
             let share = 100.0 * self.under(part) as f64 / whole as f64;
-            assert!((share - truth).abs() <= points, "{part} has {share:.1}%, not {truth}%:\n{self:?}");
+            let lost = self.under("[lost stack]");
+            assert!(
+                (share - truth).abs() <= points,
+                "{part} has {share:.1}% of {whole}, not {truth}%; {lost} has no stack:\n{self:?}"
+            );
         }
     }
 }
