@@ -26,7 +26,7 @@ const PARTS: [&str; 10] = [
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The tests whose names contain one of these; :: for all [default: one of each kind]
+    /// The tests whose names contain one of these; :: for all [default: a sample]
     filters: Vec<String>,
     /// Boot this x86-64 image, such as WSL2's [default: Debian's 6.1 and 6.12]
     #[arg(long, value_name = "IMAGE")]
