@@ -71,7 +71,8 @@ impl Tools {
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let (python, viewers) = (setup::workloads(shell)?.join("bin/python"), setup::viewers(shell)?);
     crate::clickhouse::install(shell)?;
-    setup::apt(shell, &["curl"])?;
+    setup::cuda(shell)?;
+    setup::apt(shell, &["curl", "util-linux"])?;
     let gpuprof = options.gpuprof.clone().map_or_else(|| build_gpuprof(shell), Ok)?;
     if !is_root() {
         let again = as_root(shell, "env").arg(format!("GPUPROF_DEV_CACHE={}", setup::cache().display()));

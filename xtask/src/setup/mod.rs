@@ -46,6 +46,21 @@ pub fn workloads(shell: &Shell) -> Result<PathBuf> {
     virtualenv(shell, "workloads", &python, &["torch", "torchvision", "numpy", "pandas", "scipy"])
 }
 
+/// NVIDIA's headers and libraries, and the compilers that build the stand-ins against them.
+pub fn cuda(shell: &Shell) -> Result<()> {
+    apt(shell, &["build-essential"])?;
+    let parts = [
+        "cuda-cudart",
+        "cuda-cudart-static",
+        "cuda-cudart-dev_linux-64",
+        "cuda-crt-dev_linux-64",
+        "cuda-nvml-dev",
+        "cuda-compat",
+    ]
+    .map(|name| format!("{name} 13.*"));
+    conda(shell, "cuda", &parts.each_ref().map(String::as_str)).map(drop)
+}
+
 pub fn for_tests(shell: &Shell) -> Result<()> {
     apt(
         shell,
@@ -65,16 +80,7 @@ pub fn for_tests(shell: &Shell) -> Result<()> {
     for build in pythons::BUILDS.iter().chain(&pythons::UNKNOWN) {
         build.install(shell)?;
     }
-    let cuda = [
-        "cuda-cudart",
-        "cuda-cudart-static",
-        "cuda-cudart-dev_linux-64",
-        "cuda-crt-dev_linux-64",
-        "cuda-nvml-dev",
-        "cuda-compat",
-    ]
-    .map(|name| format!("{name} 13.*"));
-    conda(shell, "cuda", &cuda.each_ref().map(String::as_str))?;
+    cuda(shell)?;
     let python = pythons::Build::named("3.12").executable();
     virtualenv(shell, "older-cuda", &python, &["nvidia-cuda-runtime-cu11", "nvidia-cuda-runtime-cu12"])?;
     kernels::install(shell)?;
