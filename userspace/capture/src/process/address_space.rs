@@ -2,7 +2,13 @@
 
 use super::Module;
 use gpuprof_unwind::{File, Place};
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 #[derive(Clone)]
 pub struct MappedFile {
@@ -35,11 +41,19 @@ pub struct Region {
 
 /// The kernel does not report unmapping, so a region stays until another takes its place. Nothing
 /// runs there in between.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct AddressSpace {
     /// They are sorted by address, and none overlaps another.
     regions: Vec<Region>,
     files_mapped: u32,
+    /// Which region was last found. Most frames are in the same file as their callees.
+    hint: AtomicUsize,
+}
+
+impl Clone for AddressSpace {
+    fn clone(&self) -> Self {
+        Self { regions: self.regions.clone(), files_mapped: self.files_mapped, ..Self::default() }
+    }
 }
 
 impl AddressSpace {
@@ -61,11 +75,13 @@ impl AddressSpace {
     }
 
     pub fn find(&self, address: u64) -> Option<&Backing> {
-        let index = self.regions.partition_point(|region| region.addresses.end <= address);
-        self.regions
-            .get(index)
-            .filter(|region| region.addresses.start <= address)
-            .map(|region| &region.backing)
+        let at = |index: usize| self.regions.get(index).filter(|region| region.addresses.contains(&address));
+        let region = at(self.hint.load(Ordering::Relaxed)).or_else(|| {
+            let index = self.regions.partition_point(|region| region.addresses.end <= address);
+            self.hint.store(index, Ordering::Relaxed);
+            at(index)
+        });
+        region.map(|region| &region.backing)
     }
 
     pub fn backings(&self) -> impl Iterator<Item = &Backing> {
