@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 const GROUPS: usize = 16;
-/// A window lasts 100 ms, and the gap after it at least 50.
+/// A window and the gap after it are at least this long together, and no window is as long alone.
 const WINDOW_REACH: Micros = 125_000;
 /// The truth is within this many standard deviations 19 times out of 20.
 const DEVIATIONS: f64 = 2.0;

@@ -80,8 +80,9 @@ fn signals_end_the_capture_whole(rig: &Rig) {
     let (target, expected) = busy(rig);
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let recording = rig.new_recording();
-        // In so short a time, every CPU sample may fall in a probe.
-        let gpuprof = rig.attach_to(target.pid(), &["--metric", "heap-allocated"], &recording.path);
+        // In so short a time, every CPU sample may fall in a probe. The governor would rightly add a warning.
+        let flags = ["--metric", "heap-allocated", "--max-overhead", "off"];
+        let gpuprof = rig.attach_to(target.pid(), &flags, &recording.path);
         sleep(Duration::from_millis(300));
         gpuprof.signal(signal);
         assert_has(&gpuprof.succeed().stdout, &format!("busy [{}]", target.pid()));

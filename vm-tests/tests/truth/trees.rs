@@ -12,7 +12,8 @@ fn tree(rig: &Rig) -> [String; 2] {
 }
 
 fn follows_every_kind_of_child(rig: &Rig) {
-    for recording in rig.both_ways(LARGE_BLOCKS, &tree(rig)) {
+    // A child's start-up can spend its budget, and its blocks must be counted exactly.
+    for recording in rig.both_ways(&[LARGE_BLOCKS, &["--max-overhead", "off"]].concat(), &tree(rig)) {
         assert_expected_stacks(&recording, 5);
         let cpu = recording.stacks("cpu");
         for child in recording.target_output.lines().filter_map(|line| line.strip_prefix("child ")) {

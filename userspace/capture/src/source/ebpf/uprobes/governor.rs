@@ -1,36 +1,46 @@
-//! Keeping a lens's cost under `--max-overhead`.
+//! Keeping a lens's cost under its part of `--max-overhead`, in any two seconds.
 //!
 //! A trap costs the same whatever the probe then does, so the only saving is to take the probes out.
-//! A process that spends its allowance gets them in short windows at random times, and what is seen
+//! A process that spends its budget gets them in short windows at random times, and what is seen
 //! there is weighted up to stand for the gaps. One that does little else than allocate loses the lens, and gets only a
 //! burst now and then while it grows, to show which blocks it keeps.
 
+use super::ledger::Ledger;
 use std::hash::{BuildHasher, RandomState};
 
-const SECOND: f64 = 1e9;
-/// A burst, such as at start-up, may cost this many nanoseconds before anything is done.
-pub const ALLOWANCE: f64 = 0.5 * SECOND;
-const WINDOW: f64 = 0.1 * SECOND;
+const MILLISECOND: f64 = 1e6;
+/// While its probes are in, a process is looked at this often, and more often as its budget runs out.
+const LONGEST_LOOK: f64 = 100.0 * MILLISECOND;
+pub const SHORTEST_LOOK: f64 = 10.0 * MILLISECOND;
+/// A window or a burst lasts until it has cost a third of the budget, within these bounds.
+const WINDOWS_IN_BUDGET: f64 = 3.0;
+const SHORTEST_WINDOW: f64 = 20.0 * MILLISECOND;
+const LONGEST_WINDOW: f64 = 50.0 * MILLISECOND;
+/// Readers tell two windows apart by the gap between them, which is at least half of this.
+const LEAST_GAP: f64 = 220.0 * MILLISECOND;
 /// Windows aim this far under the cap, since setting and removing probes costs something too.
 pub const MARGIN: f64 = 0.7;
+/// In a process that does not grow they have no leak to find, and take this part of the whole cap.
+const STEADY_PART: f64 = 0.2;
 /// Where probes take more of the time than this, too little real work is left to scale up from.
 const MOST_SHARE: f64 = 0.75;
-
-/// The length of a burst.
-const BURST: f64 = 0.04 * SECOND;
 /// In a burst, the target is taken to do real work for at least this share of the time.
 const LEAST_WORK: f64 = 0.02;
 
-/// What a process did since the last look.
+/// What a process did since the last look. Times are in nanoseconds.
 pub struct Spent {
     pub elapsed: f64,
     /// The time that it spent in probes, over all its threads.
     pub probes: f64,
     /// What a call is now known to cost, over what it was taken to cost at the last look. Samples tell that late.
     pub revision: f64,
-    /// How many threads it keeps busy, and at least 1.
+    /// How many threads share that time, and at least 1.
     pub parallelism: f64,
     pub is_growing: bool,
+    /// The part of the cap that this lens may take.
+    pub part: f64,
+    /// What it may spend beyond that, once.
+    pub allowance: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,12 +59,17 @@ pub enum Phase {
 }
 
 pub struct Governor {
-    /// The share of the target's time that probes may take.
-    pub cap: f64,
+    /// The share of the target's time that all probes together may take.
+    cap: f64,
     can_pause: bool,
-    allowance: f64,
-    /// The share that they do take while they are in.
-    pub share: f64,
+    ledger: Ledger,
+    allowance_spent: f64,
+    /// The share that this lens's do take while they are in.
+    share: f64,
+    /// The length of the gap after the current window.
+    next_gap: f64,
+    /// The time without probes that no window stands for yet. It is negative while one stands for time to come.
+    unseen: f64,
     pub phase: Phase,
 }
 
@@ -68,8 +83,11 @@ impl Governor {
         Self {
             cap: share_of_time(max_overhead),
             can_pause,
-            allowance: ALLOWANCE,
+            ledger: Ledger::default(),
+            allowance_spent: 0.0,
             share: 0.0,
+            next_gap: 0.0,
+            unseen: 0.0,
             phase: Phase::Continuous,
         }
     }
@@ -77,46 +95,75 @@ impl Governor {
     /// Moves on to the next phase, or stays. Returns the nanoseconds until it must be called again.
     pub fn step(&mut self, spent: &Spent) -> f64 {
         let cost = (spent.probes / spent.parallelism).min(spent.elapsed);
+        let rate = cost / spent.elapsed.max(1.0);
+        self.ledger.add(spent.elapsed, cost);
+        let excess = (self.ledger.total() - self.budget(spent)).min(cost).max(0.0);
+        self.allowance_spent += excess;
         // A share that cost the lens may have been cut off at the whole, and then does not scale.
         if !matches!(self.phase, Phase::Dropped | Phase::Burst { .. }) {
             self.share = (self.share * spent.revision).min(1.0);
         }
-        if !matches!(self.phase, Phase::Gap | Phase::Dropped) {
-            self.share += (cost / spent.elapsed.max(1.0) - self.share) / 3.0;
-        }
         match self.phase {
+            // A flood spends the budget in a few looks.
+            Phase::Continuous => self.share += (rate - self.share) / 2.0,
+            Phase::Window { .. } | Phase::Burst { .. } => self.share += (rate - self.share) / 3.0,
+            Phase::Gap | Phase::Dropped => self.unseen += spent.elapsed,
+        }
+        let left = (self.budget(spent) - self.ledger.total()).max(0.0) + spent.allowance
+            - self.allowance_spent.min(spent.allowance);
+        match self.phase {
+            Phase::Continuous if left > rate * SHORTEST_LOOK => {
+                (left / rate / 2.0).clamp(SHORTEST_LOOK, LONGEST_LOOK)
+            }
+            Phase::Continuous if !self.can_pause => {
+                self.phase = Phase::Dropped;
+                f64::INFINITY
+            }
             Phase::Continuous => {
-                self.allowance = (self.allowance + self.cap * spent.elapsed - cost).min(ALLOWANCE);
-                if self.allowance > 0.0 { WINDOW } else { self.pause() }
+                self.next_gap = LEAST_GAP;
+                self.pause()
             }
             Phase::Window { .. } => self.pause(),
-            Phase::Gap if self.share > MOST_SHARE => self.drop_lens(),
-            // The gap was all work, and only part of the window will be.
-            Phase::Gap => {
-                self.phase = Phase::Window { weight: 1.0 + spent.elapsed / (WINDOW * (1.0 - self.share)) };
-                WINDOW
+            Phase::Gap if self.share > MOST_SHARE => self.pause(),
+            Phase::Gap => self.open(spent, self.share, |weight| Phase::Window { weight }),
+            // A burst may cost its whole length.
+            Phase::Dropped if spent.is_growing => self.open(spent, 1.0, |weight| Phase::Burst { weight }),
+            Phase::Dropped => {
+                self.unseen = 0.0;
+                jittered(self.next_gap)
             }
-            Phase::Dropped if spent.is_growing => {
-                let weight = 1.0 + spent.elapsed / (BURST * (1.0 - self.share).max(LEAST_WORK));
-                self.phase = Phase::Burst { weight };
-                BURST
+            Phase::Burst { .. } => {
+                self.phase = Phase::Dropped;
+                self.next_gap
             }
-            Phase::Dropped | Phase::Burst { .. } => self.drop_lens(),
         }
+    }
+
+    fn budget(&self, spent: &Spent) -> f64 {
+        self.cap * spent.part * self.ledger.span()
     }
 
     fn pause(&mut self) -> f64 {
-        if !self.can_pause || self.share > MOST_SHARE {
-            return self.drop_lens();
-        }
-        self.phase = Phase::Gap;
-        jittered(WINDOW * (self.share / (MARGIN * self.cap) - 1.0).max(1.0))
+        self.phase = if self.share > MOST_SHARE { Phase::Dropped } else { Phase::Gap };
+        self.next_gap
     }
 
-    /// A burst may cost its whole length.
-    fn drop_lens(&mut self) -> f64 {
-        self.phase = Phase::Dropped;
-        if self.can_pause { jittered(BURST / (MARGIN * self.cap)) } else { f64::INFINITY }
+    /// Starts a window that will cost this share of its length, or waits until the budget has room for one.
+    fn open(&mut self, spent: &Spent, share: f64, phase: fn(f64) -> Phase) -> f64 {
+        let budget = self.budget(spent);
+        let length = (budget / WINDOWS_IN_BUDGET / share).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
+        let wait = self.ledger.time_until(budget - share * length);
+        if wait > 0.0 {
+            return wait + jittered(SHORTEST_WINDOW);
+        }
+        let most = MARGIN * spent.part;
+        let aim = self.cap * if spent.is_growing { most } else { most.min(STEADY_PART) };
+        self.next_gap = jittered((length * (share / aim - 1.0)).max(LEAST_GAP));
+        // It stands for half of the next gap too, or the end of every capture would go uncounted. A gap is all work,
+        // and only part of the window will be.
+        let stands_for = std::mem::replace(&mut self.unseen, -self.next_gap / 2.0) + self.next_gap / 2.0;
+        self.phase = phase(1.0 + stands_for.max(0.0) / (length * (1.0 - self.share).max(LEAST_WORK)));
+        length
     }
 }
 
@@ -129,75 +176,116 @@ fn jittered(length: f64) -> f64 {
 mod tests {
     use super::*;
 
-    /// Runs a target that loses `share` of its time while probed. Returns its slowdown, the work
-    /// that was reported over the work that was done, and the last phase.
-    fn simulate(share: f64, is_growing: bool) -> (f64, f64, Phase) {
-        let mut governor = Governor::new(0.1, true);
-        let (mut elapsed, mut time, mut work, mut reported) = (WINDOW, 0.0, 0.0, 0.0);
-        while time < 600.0 * SECOND {
+    const SPENT: Spent = Spent {
+        elapsed: LONGEST_LOOK,
+        probes: 0.0,
+        revision: 1.0,
+        parallelism: 1.0,
+        is_growing: false,
+        part: 1.0,
+        allowance: 0.0,
+    };
+
+    #[derive(Debug)]
+    struct Outcome {
+        slowdown: f64,
+        /// In any two seconds.
+        worst_slowdown: f64,
+        /// The work that was reported, over the work that was done.
+        reported: f64,
+        phase: Phase,
+    }
+
+    /// Runs a target for ten minutes. From its fifth second on, it loses `share` of its time while probed.
+    fn simulate(share: f64, is_growing: bool) -> Outcome {
+        let (mut governor, mut reported) = (Governor::new(0.1, true), 0.0);
+        // For each millisecond, the share of it that was work.
+        let mut work = Vec::<f64>::new();
+        let mut wait = SHORTEST_LOOK;
+        while work.len() < 600_000 {
             let weight = match governor.phase {
                 Phase::Continuous => 1.0,
                 Phase::Window { weight } | Phase::Burst { weight } => weight,
                 Phase::Gap | Phase::Dropped => 0.0,
             };
-            let probes = if weight > 0.0 { share * elapsed } else { 0.0 };
-            (time, work, reported) =
-                (time + elapsed, work + elapsed - probes, reported + weight * (elapsed - probes));
-            elapsed = governor
-                .step(&Spent { elapsed, probes, revision: 1.0, parallelism: 1.0, is_growing })
-                .min(600.0 * SECOND);
+            let lost = if weight > 0.0 && work.len() > 5000 { share } else { 0.0 };
+            let milliseconds = (wait / MILLISECOND).round().max(1.0);
+            work.resize(work.len() + milliseconds as usize, 1.0 - lost);
+            reported += weight * milliseconds * (1.0 - lost);
+            let elapsed = milliseconds * MILLISECOND;
+            wait = governor.step(&Spent { elapsed, probes: lost * elapsed, is_growing, ..SPENT });
         }
-        (time / work, reported / work, governor.phase)
+        let sums: Vec<f64> =
+            work.iter().scan(0.0, |sum, it| Some(*sum + it).inspect(|it| *sum = *it)).collect();
+        let least = sums.iter().zip(&sums[2000..]).map(|(from, to)| to - from).fold(f64::INFINITY, f64::min);
+        let done = sums[sums.len() - 1];
+        Outcome {
+            slowdown: work.len() as f64 / done,
+            worst_slowdown: 2000.0 / least,
+            reported: reported / done,
+            phase: governor.phase,
+        }
     }
 
     #[test]
     fn a_cheap_target_is_left_alone() {
-        assert!(matches!(simulate(0.08, true), (..1.1, 1.0, Phase::Continuous)));
+        let outcome = simulate(0.08, true);
+        assert!(
+            matches!(outcome, Outcome { worst_slowdown: ..1.1, phase: Phase::Continuous, .. }),
+            "{outcome:?}"
+        );
     }
 
     #[test]
-    fn windows_keep_the_cap_and_the_totals() {
-        for share in [0.12, 0.33, 0.7] {
+    fn windows_keep_the_cap_in_any_two_seconds_and_the_totals() {
+        for (share, is_growing) in [0.12, 0.33, 0.7].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let outcome = simulate(share, is_growing);
+            assert!(matches!(outcome.phase, Phase::Window { .. } | Phase::Gap), "{share}: {outcome:?}");
             assert!(
-                matches!(simulate(share, true), (..1.1, 0.98..1.02, Phase::Window { .. } | Phase::Gap)),
-                "{:?}",
-                simulate(share, true)
+                outcome.worst_slowdown <= 1.1 && (0.98..1.02).contains(&outcome.reported),
+                "{share}: {outcome:?}"
             );
+            assert!(is_growing || outcome.slowdown < 1.025, "{share}: {outcome:?}");
         }
     }
 
     #[test]
     fn a_target_that_does_little_else_loses_the_lens() {
-        assert!(matches!(simulate(0.98, false), (..1.01, _, Phase::Dropped)));
+        let outcome = simulate(0.98, false);
+        assert!(outcome.slowdown < 1.01 && outcome.worst_slowdown <= 1.1, "{outcome:?}");
+        assert_eq!(outcome.phase, Phase::Dropped);
     }
 
     #[test]
     fn calls_that_prove_dearer_correct_the_share_before_any_window() {
         let after_first_gap = |revision| {
             let mut governor = Governor::new(0.1, true);
-            let spent = Spent {
-                elapsed: WINDOW,
-                probes: 0.3 * WINDOW,
-                revision: 1.0,
-                parallelism: 1.0,
-                is_growing: false,
-            };
-            while governor.phase == Phase::Continuous {
-                governor.step(&spent);
-            }
-            governor.step(&Spent { probes: 0.0, revision, ..spent });
-            governor.phase
+            (governor.share, governor.phase) = (0.3, Phase::Gap);
+            governor.step(&Spent { elapsed: 2e9, revision, ..SPENT });
+            (governor.share, governor.phase)
         };
-        assert!(matches!(after_first_gap(2.0), Phase::Window { weight: 3.49..3.51 }));
-        assert_eq!(after_first_gap(3.0), Phase::Dropped);
+        assert!(matches!(after_first_gap(2.0), (0.59..0.61, Phase::Window { .. })));
+        assert_eq!(after_first_gap(3.0).1, Phase::Dropped);
+    }
+
+    #[test]
+    fn a_lens_that_cannot_pause_is_dropped_after_its_first_seconds_budget_and_its_allowance() {
+        let cost_until_dropped = |allowance| {
+            let (mut governor, mut elapsed, mut cost) = (Governor::new(0.1, false), SHORTEST_LOOK, 0.0);
+            while governor.phase == Phase::Continuous {
+                cost += 0.9 * elapsed;
+                elapsed = governor.step(&Spent { elapsed, probes: 0.9 * elapsed, allowance, ..SPENT });
+            }
+            cost / MILLISECOND
+        };
+        assert!((81.0..91.0).contains(&cost_until_dropped(0.0)), "{}", cost_until_dropped(0.0));
+        assert!((581.0..591.0).contains(&cost_until_dropped(0.5e9)), "{}", cost_until_dropped(0.5e9));
     }
 
     #[test]
     fn bursts_keep_the_cap() {
         let outcome = simulate(0.9, true);
-        assert!(
-            matches!(outcome, (1.02..1.1, 0.9..1.1, Phase::Dropped | Phase::Burst { .. })),
-            "{outcome:?}"
-        );
+        assert!(outcome.slowdown > 1.02 && outcome.worst_slowdown <= 1.1, "{outcome:?}");
+        assert!((0.9..1.1).contains(&outcome.reported), "{outcome:?}");
     }
 }

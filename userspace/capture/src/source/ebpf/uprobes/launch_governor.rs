@@ -1,11 +1,14 @@
 //! Keeping the cost of probing kernel launches under `--max-overhead`.
 //!
 //! What a job's launches prove about its device takes whole steps to see. So the probes stay in until they have spent an
-//! allowance, which takes about a second at the least, and then stay out until the cap has paid that back.
+//! allowance, which takes about a second at the least, and then stay out until the cap has paid that back. So unlike
+//! the other lenses, launches keep the cap over a minute, and not over any two seconds.
 
-use super::governor::{ALLOWANCE, MARGIN, share_of_time};
+use super::governor::{MARGIN, share_of_time};
 
-/// The allowances of the heap and the tensor lens.
+/// In nanoseconds.
+pub const ALLOWANCE: f64 = 0.5e9;
+/// No more than this of what other probes cost is carried into a pause.
 const MOST_DEBT: f64 = 2.0 * ALLOWANCE;
 /// However dear the probes are, this share of a window's CPU time is taken to be the job's own.
 const LEAST_WORK: f64 = 0.1;

@@ -80,7 +80,6 @@ impl Launchers {
         self.processes.remove(&pid).into_iter().for_each(|launcher| _ = self.paused.remove(launcher.exec));
     }
 
-    /// From then on, a process's heap and tensor lenses have a quarter of the cap each.
     pub fn have_paused(&self, pid: u32) -> bool {
         self.processes.get(&pid).is_some_and(|launcher| launcher.has_paused)
     }

@@ -7,6 +7,7 @@ mod governor;
 mod kernel_handles;
 mod launch_governor;
 mod launch_pacing;
+mod ledger;
 mod links;
 mod pacing;
 mod placement;

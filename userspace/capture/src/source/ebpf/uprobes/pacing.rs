@@ -2,7 +2,8 @@
 
 use super::{
     Worker,
-    governor::{Governor, Phase, Spent, share_of_time},
+    governor::{Governor, Phase, SHORTEST_LOOK, Spent},
+    launch_governor::ALLOWANCE,
     launch_pacing::Launchers,
 };
 use crate::{
@@ -34,9 +35,18 @@ const CALLS_PER_STACK: u64 = 8;
 /// What a call of CUDA's runtime costs, and a tensor with its free, in calls.
 pub const CALLS_PER_GPU_CALL: u64 = 3;
 pub const CALLS_PER_TENSOR: u64 = 2;
+/// The least that a tensor's call costs in a job that computes on the CPU, whose operators leave the caches cold.
+const COLD_COST: f64 = 2.0 * USUAL_COST;
 
-/// A process gets a burst if its anonymous memory has passed its earlier most by this many KiB.
-const BURST_GROWTH: u64 = 256;
+/// The part of the cap that the heap and the tensor lens share. The rest is left for the lenses that sample.
+const GOVERNED_PART: f64 = 0.8;
+/// Where a process has both, the heap has this much of that. It can go on in windows, and the tensor lens cannot.
+const HEAP_BESIDE_TENSORS: f64 = 0.4;
+/// Once a process's launches have been paused, each of the two has this part of the cap.
+const PART_BESIDE_LAUNCHES: f64 = 0.25;
+
+/// A process is growing if its anonymous memory has passed its earlier most by this many KiB.
+const LEAST_GROWTH: u64 = 256;
 
 /// A pid, and the lens that is governed.
 type Key = (u32, Lens);
@@ -53,7 +63,7 @@ struct Paced {
     /// The time, and its CPU time, when it was first probed.
     start: (u64, u64),
     scheduling: (u64, u64),
-    /// The most anonymous memory that it has had at a look since its lens was dropped, in KiB.
+    /// The most anonymous memory that it has had at a look since its probes first came out, in KiB.
     most_anonymous: Option<u64>,
 }
 
@@ -125,10 +135,19 @@ pub fn stretch(before: (u64, u64), pid: u32) -> f64 {
 }
 
 impl Paced {
+    /// Its [`stretch`], and how many threads share its time in probes. A pool's threads keep CPUs busy, but if the first
+    /// thread makes the calls, they all wait while that one is in a probe.
+    fn load(&self, pid: u32, time: u64, totals: &Totals) -> (f64, f64) {
+        let stretch = stretch(self.scheduling, pid);
+        let busy = stretch * cpu_time(pid).saturating_sub(self.start.1) as f64 / (time - self.start.0) as f64;
+        let most = (totals.stacks + totals.tensors) as f64 / totals.on_first_thread.max(1) as f64;
+        (stretch, busy.min(most).max(1.0))
+    }
+
     fn has_grown(&mut self, pid: u32) -> Option<bool> {
         let anonymous = procfs::process::Process::new(pid as i32).ok()?.status().ok()?.rssanon?;
         let most = self.most_anonymous.get_or_insert(anonymous);
-        let has_grown = anonymous > *most + BURST_GROWTH;
+        let has_grown = anonymous > *most + LEAST_GROWTH;
         if has_grown {
             *most = anonymous;
         }
@@ -154,7 +173,7 @@ impl Pacing {
         if self.processes.get(&key).is_none_or(|paced| paced.process != process) {
             self.forget(key);
             let (governor, looked) = (Governor::new(self.max_overhead, can_pause), now());
-            let due = looked + 100_000_000;
+            let due = looked + SHORTEST_LOOK as u64;
             self.processes.insert(
                 key,
                 Paced {
@@ -193,32 +212,55 @@ impl Pacing {
         due.min().map(|due| Duration::from_nanos(due.saturating_sub(now())))
     }
 
+    /// The part of the cap that a lens has in a process.
+    fn part(&self, (pid, lens): Key, is_of_device: bool) -> f64 {
+        let has_both =
+            [Lens::Heap, Lens::Tensor].iter().all(|&lens| self.processes.contains_key(&(pid, lens)));
+        match lens {
+            _ if self.launchers.have_paused(pid) => PART_BESIDE_LAUNCHES,
+            _ if !has_both || is_of_device => GOVERNED_PART,
+            Lens::Heap => GOVERNED_PART * HEAP_BESIDE_TENSORS,
+            _ => GOVERNED_PART * (1.0 - HEAP_BESIDE_TENSORS),
+        }
+    }
+
+    /// Starts a window's time over, since its probes took a moment to go in.
+    fn restart(&mut self, key: Key) {
+        self.processes.entry(key).and_modify(|paced| {
+            let late = now() - paced.looked;
+            (paced.looked, paced.due) = (paced.looked + late, paced.due + late);
+        });
+    }
+
     /// Returns the phase before and after.
     fn step(&mut self, key @ (pid, lens): Key) -> Option<(Phase, &Paced)> {
-        let paced = self.processes.get_mut(&key)?;
-        let calls = self.totals.get(paced.exec).map_or(paced.calls, |totals| match lens {
+        let totals = self.totals.get(self.processes.get(&key)?.exec);
+        // As with launches, it takes whole steps to see which lines hold a device's memory.
+        let is_of_device = lens == Lens::Tensor && totals.is_some_and(|totals| totals.gpu_calls > 0);
+        let (part, paced) = (self.part(key, is_of_device), self.processes.get_mut(&key)?);
+        let calls = totals.map_or(paced.calls, |totals| match lens {
             Lens::Heap => heap_calls(&totals),
             _ => CALLS_PER_TENSOR * totals.tensors,
         });
         let new_calls = calls.saturating_sub(std::mem::replace(&mut paced.calls, calls));
         self.cost.add_calls(new_calls);
-        if self.launchers.have_paused(pid) {
-            paced.governor.cap = share_of_time(self.max_overhead) / 4.0;
-        }
         let before = paced.governor.phase;
         let cost = if before == Phase::Continuous { self.cost.at_most() } else { self.cost.likely() };
-        let (time, stretch) = (now(), stretch(paced.scheduling, pid));
-        let parallelism = (stretch * cpu_time(pid).saturating_sub(paced.start.1) as f64
-            / (time - paced.start.0) as f64)
-            .max(1.0);
+        let cost = if lens == Lens::Tensor && !is_of_device { cost.max(COLD_COST) } else { cost };
+        let time = now();
+        // Most processes of a large job are idle, and reading `/proc` for each would be most of this thread's work.
+        let (stretch, parallelism) =
+            totals.filter(|_| new_calls > 0).map_or((1.0, 1.0), |totals| paced.load(pid, time, &totals));
         let elapsed = (time - std::mem::replace(&mut paced.looked, time)) as f64;
-        let is_growing = before == Phase::Dropped && paced.has_grown(pid) == Some(true);
+        let is_growing = matches!(before, Phase::Gap | Phase::Dropped) && paced.has_grown(pid) == Some(true);
         paced.due = time.saturating_add(paced.governor.step(&Spent {
             elapsed,
             probes: new_calls as f64 * cost * stretch,
             revision: cost / std::mem::replace(&mut paced.cost, cost),
             parallelism,
             is_growing,
+            part,
+            allowance: if is_of_device { ALLOWANCE } else { 0.0 },
         }) as u64);
         match paced.governor.phase {
             _ if lens != Lens::Heap => {}
@@ -243,7 +285,10 @@ impl Worker {
             let (process, phase) = (paced.process, paced.governor.phase);
             match phase {
                 Phase::Continuous => continue,
-                Phase::Window { .. } | Phase::Burst { .. } => self.resume(pid, lens),
+                Phase::Window { .. } | Phase::Burst { .. } => {
+                    self.resume(pid, lens);
+                    self.pacing.as_mut()?.restart((pid, lens));
+                }
                 Phase::Gap | Phase::Dropped => self.pause(pid, lens),
             }
             let done = match (before, phase) {
