@@ -1,6 +1,7 @@
 //! What profiling costs: the target's slowdown, and gpuprof's own latency and memory.
 
 mod agent;
+mod event_loop;
 mod extremes;
 mod fleet;
 mod footprint;
@@ -23,7 +24,7 @@ use xshell::Shell;
 #[derive(clap::Args)]
 pub struct Options {
     /// Only these measurements
-    #[arg(value_enum, default_values = ["slowdown", "run", "footprint", "latency", "extremes", "launches", "readers", "snapshot", "hangs", "peers", "agent"])]
+    #[arg(value_enum, default_values = ["slowdown", "run", "footprint", "event-loop", "latency", "extremes", "launches", "readers", "snapshot", "hangs", "peers", "agent"])]
     parts: Vec<Part>,
     /// How many times each setting is run
     #[arg(long, default_value_t = 21)]
@@ -38,8 +39,8 @@ pub struct Options {
         default_value = "train,science,interpreter,example,transformer,service"
     )]
     workloads: Vec<String>,
-    /// The settings to compare, each default, poll or a value for --lenses, with @HZ for another frequency, or torch.profiler
-    #[arg(long, num_args = 1.., default_values = ["default", "cpu", "cpu,rss", "poll"])]
+    /// The settings to compare, each default, settled, poll or a value for --lenses, with @HZ for another frequency, or torch.profiler
+    #[arg(long, num_args = 1.., default_values = ["default", "settled", "cpu", "cpu,rss", "poll"])]
     lenses: Vec<String>,
     /// How long the agent runs
     #[arg(long, default_value_t = 30)]
@@ -54,6 +55,7 @@ enum Part {
     Slowdown,
     Run,
     Footprint,
+    EventLoop,
     Latency,
     Extremes,
     Launches,
@@ -95,6 +97,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         Part::Slowdown => slowdown::measure(&tools, options),
         Part::Run => peers::measure_default_run(shell, &tools, options),
         Part::Footprint => footprint::measure(&tools),
+        Part::EventLoop => event_loop::measure(&tools),
         Part::Latency => latency::measure(&tools),
         Part::Extremes => extremes::measure(&tools),
         Part::Launches => launches::measure(&tools),

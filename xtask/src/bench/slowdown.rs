@@ -6,6 +6,7 @@ use super::{
     quartiles, verdict,
 };
 use anyhow::Result;
+use std::time::{Duration, Instant};
 
 const CONTROL: &str = "(unprofiled)";
 /// A setting that the workload applies to itself.
@@ -14,11 +15,15 @@ const TORCH_PROFILER: &str = "torch.profiler";
 const POLL: &str = "poll";
 /// No flags, and so the governor's cap.
 const DEFAULT: &str = "default";
+/// The same, once the job has worked for a while under it. It is the mean of several runs, since windows are rare.
+const SETTLED: &str = "settled";
+const SETTLING: Duration = Duration::from_secs(4);
+const SETTLED_RUNS: usize = 3;
 
 fn target(workload: &str, lenses: &str) -> Option<f64> {
     match (workload, lenses) {
         (_, "cpu" | "cpu,rss" | POLL) | ("train", "wall,steps") => Some(1.02),
-        (_, DEFAULT) => Some(1.03),
+        (_, DEFAULT | SETTLED) => Some(1.03),
         (_, "wall") => Some(1.05),
         ("train", "cpu,heap") => Some(1.5),
         _ => None,
@@ -27,7 +32,7 @@ fn target(workload: &str, lenses: &str) -> Option<f64> {
 
 /// `cpu@9900` means that lens at that frequency.
 fn flags(setting: &str) -> Vec<&str> {
-    if setting == DEFAULT {
+    if setting == DEFAULT || setting == SETTLED {
         return Vec::new();
     }
     let (lenses, frequency) = setting.split_once('@').unwrap_or((setting, "99"));
@@ -39,6 +44,14 @@ fn flags(setting: &str) -> Vec<&str> {
         "--max-overhead",
         "off",
     ]
+}
+
+fn settled(workload: &mut Workload) -> Result<f64> {
+    let started = Instant::now();
+    while started.elapsed() < SETTLING {
+        workload.run()?;
+    }
+    Ok((0..SETTLED_RUNS).map(|_| workload.run()).sum::<Result<f64>>()? / SETTLED_RUNS as f64)
 }
 
 pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
@@ -53,7 +66,8 @@ pub fn measure(tools: &Tools, options: &Options) -> Result<()> {
                 let attached = (lenses != CONTROL && lenses != TORCH_PROFILER)
                     .then(|| Attached::start(tools, &workload, &flags(lenses)))
                     .transpose()?;
-                let seconds = workload.ask(lenses)?;
+                let seconds =
+                    if lenses == SETTLED { settled(&mut workload)? } else { workload.ask(lenses)? };
                 attached.map(|mut attached| attached.stop()).transpose()?;
                 let after = workload.run()?;
                 ratios.push(2.0 * seconds / (std::mem::replace(&mut before, after) + after));
