@@ -102,6 +102,8 @@ shared! {
         pub heap_sizes: [u64; SIZE_CLASSES],
         pub stacks: u64,
         pub tensors: u64,
+        /// How many of those two were of the process's first thread.
+        pub on_first_thread: u64,
         pub gpu_calls: u64,
         /// Those of `gpu_calls` that launch a kernel.
         pub launches: u64,

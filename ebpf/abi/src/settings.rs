@@ -26,6 +26,8 @@ shared! {
         pub watches_mappings: u32,
         /// How many pages a CPU keeps back from a process's counters; 0 before Linux 6.2.
         pub counter_batch: u32,
+        /// Whether allocations use the stack cache.
+        pub caches_allocations: u64,
         pub offsets: KernelOffsets,
     }
 
@@ -110,7 +112,9 @@ numbered! {
         LostOthers,
         /// Raised by userspace whenever it puts probes back that it took out.
         Window,
-        /// Set by userspace while the target is so idle that any event must wake it.
+        /// Set by userspace while the target is so idle that any stack must wake it.
         Dozing,
+        /// Raised whenever a process maps code from a file, which may take the addresses of other code.
+        CodeMappings,
     }
 }

@@ -4,6 +4,7 @@ use crate::{
     arch::Registers,
     event::{ExecId, Header},
     python::{CodeFields, Frame},
+    stack_cache::CacheLookup,
     steps::StepContext,
 };
 
@@ -31,6 +32,8 @@ shared! {
         /// Return addresses that return probes have replaced with the kernel's trampoline.
         pub returns: [PendingReturn; MAX_PENDING_RETURNS],
         pub step: StepContext,
+        /// For an allocation, what the stack cache said. If it knew the stack, no pieces follow.
+        pub lookup: CacheLookup,
     }
 
     pub struct PendingReturn {

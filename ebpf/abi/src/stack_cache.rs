@@ -4,13 +4,13 @@
 //! [`Shape`]s of the stacks that it has unwound there. If the words that a shape names hash to a value
 //! that userspace has seen, each return address is where it was, and so the stack is the same.
 
-pub const MAX_SLOTS: usize = 24;
-pub const MAX_CODES: usize = 3;
+pub const MAX_SLOTS: usize = 128;
+pub const MAX_CODES: usize = 8;
 pub const SHAPES: usize = 3;
 pub const MAX_PLACES: u32 = 1 << 15;
 
 shared! {
-    #[derive(Default, PartialEq)]
+    #[derive(PartialEq)]
     pub struct Shape {
         /// Code objects that may be freed and have their addresses reused, up to the first 0.
         pub codes: [u64; MAX_CODES],
@@ -18,12 +18,12 @@ shared! {
         pub slots: [u16; MAX_SLOTS],
     }
 
-    #[derive(Default)]
     pub struct Shapes {
         pub count: u64,
         pub shapes: [Shape; SHAPES],
     }
 
+    #[derive(Default)]
     pub struct CacheLookup {
         /// 0 if the place could not be told.
         pub place: u64,

@@ -199,7 +199,7 @@ pub extern "C" fn send_call(caller: *mut Caller, result: u32, address: u64, stac
     caller.scratch.lookup = CacheLookup { place: 0, hash: 0, stack: 0 };
     if request.has(Request::STACK) || is_positive || result != 0 {
         if request.has(Request::TENSOR) {
-            count_tensor(exec);
+            count_tensor(exec, (caller.who.tid == caller.who.pid).into());
         }
         look_up_stack(&raw mut caller.scratch, exec, mix(mix(0, address), stack_pointer), stack_pointer);
         if caller.scratch.lookup.hash == 0 {

@@ -1,7 +1,7 @@
 //! Following processes through fork, exec and exit.
 
 use crate::{
-    allocation::THREADS,
+    allocation::{THREADS, stacks::SCRATCHES},
     cuda::CALLERS,
     maps::Lookup,
     memory::kernel,
@@ -32,6 +32,15 @@ fn announce(event: impl Payload, who: &Who) {
     }
 }
 
+#[inline(always)]
+fn forget_thread(key: u32) {
+    let _ = THREADS.remove(key);
+    let _ = SCRATCHES.remove(key);
+    let _ = CALLERS.remove(key);
+    let _ = WAITS.remove(key);
+    let _ = FAULTS.remove(key);
+}
+
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 pub fn process_fork(context: RawTracePointContext) -> u32 {
     let child = Task(context.arg(1));
@@ -59,10 +68,7 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
     note_running();
     // A thread that execs takes over the first thread's id.
     let old_thread = context.arg::<u64>(1) as u32;
-    let _ = THREADS.remove(old_thread);
-    let _ = CALLERS.remove(old_thread);
-    let _ = WAITS.remove(old_thread);
-    let _ = FAULTS.remove(old_thread);
+    forget_thread(old_thread);
     let _ = RESIDENT.remove(old.exec);
     let _ = INTERPRETERS.remove(old.exec);
     let Some(exec) = start_exec(who.pid) else { return 0 };
@@ -76,10 +82,7 @@ pub fn process_exec(context: RawTracePointContext) -> u32 {
 pub fn process_exit(context: RawTracePointContext) -> u32 {
     let Some((who, _)) = known() else { return 0 };
     note_running();
-    let _ = THREADS.remove(thread_key());
-    let _ = CALLERS.remove(thread_key());
-    let _ = WAITS.remove(thread_key());
-    let _ = FAULTS.remove(thread_key());
+    forget_thread(thread_key());
     let task = Task::current();
     let signal: u64 = task.field(setting!(offsets.task_signal));
     // The first thread may exit long before the rest. Two last threads may both see none left.

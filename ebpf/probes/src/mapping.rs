@@ -19,6 +19,7 @@ use gpuprof_abi::{
 };
 
 const STANDARD_ERROR: u32 = 2;
+const PROT_EXEC: u64 = 4;
 const MAP_FIXED: u64 = 0x10;
 const MAP_ANONYMOUS: u64 = 0x20;
 const MAP_NORESERVE: u64 = 0x4000;
@@ -56,6 +57,9 @@ fn on_return(result: u64) -> Option<()> {
     let who = profiled()?;
     Faults::existing().into_iter().for_each(|faults| faults.address = 0);
     let [address, length, third, flags] = registers.system_call_arguments();
+    if number == MMAP && third & PROT_EXEC != 0 && flags & MAP_ANONYMOUS == 0 {
+        count(Counter::CodeMappings);
+    }
     let watches = setting!(watches_mappings) != 0;
     let ((kind, words), with_stack) = match number {
         MMAP if flags & MAP_FIXED != 0 => (pack(Unmap { address: result, length }), false),

@@ -39,8 +39,13 @@ pub fn count(counter: Counter) -> u64 {
 }
 
 #[inline(always)]
+pub fn counted(counter: Counter) -> u64 {
+    COUNTERS.get(counter as u32).copied().unwrap_or(0)
+}
+
+#[inline(always)]
 pub fn window() -> u64 {
-    COUNTERS.get(Counter::Window as u32).copied().unwrap_or(0)
+    counted(Counter::Window)
 }
 
 #[inline(always)]
@@ -50,10 +55,10 @@ pub fn stopped() -> bool {
 
 #[inline(always)]
 pub fn dozing() -> bool {
-    COUNTERS.get(Counter::Dozing as u32).is_some_and(|&dozing| dozing != 0)
+    counted(Counter::Dozing) != 0
 }
 
 #[inline(always)]
 pub fn resting() -> bool {
-    COUNTERS.get(Counter::Resting as u32).is_some_and(|&resting| resting != 0)
+    counted(Counter::Resting) != 0
 }

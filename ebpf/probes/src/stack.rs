@@ -17,6 +17,7 @@ use gpuprof_abi::{
     event::{ExecId, Kind},
     settings::Counter,
     stack::{Context, KernelStack, MAX_STACK_PAGES, PAGE, PendingReturn, UNKNOWN_STACK},
+    stack_cache::CacheLookup,
 };
 
 /// A stack's top is believed only if it is this close above the stack pointer.
@@ -29,9 +30,15 @@ pub fn next_stack() -> u32 {
 }
 
 /// Returns the number that the stack's event must carry, or 0 if the ring buffer has no room.
+#[inline(always)]
+pub fn send_stack(exec: ExecId) -> u32 {
+    send_stack_unless_cached(exec, 0, 0, 0)
+}
+
+/// The last three are the fields of a [`CacheLookup`]. Of a stack that the cache knew, only the context is sent.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn send_stack(exec: ExecId) -> u32 {
+pub extern "C" fn send_stack_unless_cached(exec: ExecId, place: u64, hash: u64, key: u64) -> u32 {
     if !room_for_stacks() {
         explain::no_room_for_stack(backlog());
         return 0;
@@ -42,7 +49,7 @@ pub extern "C" fn send_stack(exec: ExecId) -> u32 {
         let size = size_of::<Registers>() as u32;
         // SAFETY: the helper writes at most the destination's size, and fails on a bad source instead of faulting.
         unsafe { bpf_probe_read_kernel((&raw mut context.registers).cast(), size, user_registers().cast()) };
-        context.exec = exec;
+        (context.exec, context.lookup) = (exec, CacheLookup { place, hash, stack: key });
         pointer = context.registers.sp;
         top = describe(Task::current(), context);
         // An exiting thread lets go of its memory, and from then on has only the kernel's frames.
@@ -54,15 +61,22 @@ pub extern "C" fn send_stack(exec: ExecId) -> u32 {
     if !sent {
         return 0;
     }
-    python::send_python_stack(stack, exec);
-    send_stack_pages(stack, pointer, top);
+    if hash == 0 {
+        python::send_python_stack(stack, exec);
+        send_stack_pages(stack, pointer, top);
+    }
     stack
 }
 
 #[inline(always)]
 pub fn send_memory_stack(exec: ExecId) -> u32 {
-    if room_for_memory_stacks() {
-        return send_stack(exec);
+    send_memory_stack_unless_cached(exec, CacheLookup::default())
+}
+
+#[inline(always)]
+pub fn send_memory_stack_unless_cached(exec: ExecId, lookup: CacheLookup) -> u32 {
+    if lookup.hash != 0 || room_for_memory_stacks() {
+        return send_stack_unless_cached(exec, lookup.place, lookup.hash, lookup.stack);
     }
     explain::no_room_for_stack(backlog());
     0

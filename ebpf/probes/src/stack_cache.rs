@@ -5,7 +5,11 @@ use crate::{
     memory::{User, opaque},
     python::{INTERPRETERS, find_thread_state},
 };
-use aya_ebpf::{helpers::generated::bpf_probe_read_user, macros::map, maps::LruHashMap};
+use aya_ebpf::{
+    helpers::generated::bpf_probe_read_user,
+    macros::map,
+    maps::{HashMap, LruHashMap},
+};
 use gpuprof_abi::{
     event::ExecId,
     python::{CodeFields, Interpreter, Walk},
@@ -14,7 +18,7 @@ use gpuprof_abi::{
 
 /// By place. Userspace fills both, and sets their sizes.
 #[map]
-static SHAPES: LruHashMap<u64, Shapes> = LruHashMap::with_max_entries(1, 0);
+static SHAPES: HashMap<u64, Shapes> = HashMap::with_max_entries(1, 0);
 /// From a hash to userspace's key for the stack.
 #[map]
 static KNOWN_STACKS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);

@@ -397,7 +397,7 @@ pub enum Request {
     /// Describe these code objects again when they next appear.
     ForgetCodes(Vec<u64>),
     /// When this stack comes again, send only its key.
-    CacheStack(CacheEntry),
+    CacheStack(Box<CacheEntry>),
     UncacheStack {
         hash: u64,
     },

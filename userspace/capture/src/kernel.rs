@@ -46,6 +46,11 @@ impl Kernel {
         }
     }
 
+    /// Whether a probe can safely add to a map that is not preallocated.
+    pub fn allocates_in_probes(&self) -> bool {
+        self.version >= [6, 1, 0]
+    }
+
     /// They exist from 6.6, but until 6.10 they see only the first thread of a process.
     pub fn has_multi_uprobes(&self) -> bool {
         self.version >= [6, 10, 0] && std::env::var_os("GPUPROF_NO_MULTI_UPROBE").is_none()

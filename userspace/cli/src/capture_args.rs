@@ -54,7 +54,7 @@ pub struct CaptureArgs {
     /// How much the probes on its heap, its tensors or its kernel launches may slow a process before they are cut back, or `off` [default: 10% for attach; off for run, and with --sample-bytes 0]
     #[arg(long, value_name = "PERCENT", value_parser = values::overhead)]
     max_overhead: Option<f64>,
-    /// The kernel's buffer for events; raise it if any are lost [default: 16MiB; 128MiB with --sample-bytes 0; 4 to 32MiB, by CPUs, for a whole machine]
+    /// The kernel's buffer for events; raise it if any are lost [default: 16 to 128MiB, by CPUs; 128MiB with --sample-bytes 0; 4 to 32MiB, by CPUs, for a whole machine]
     #[arg(long, value_name = "SIZE", value_parser = values::buffer_bytes)]
     buffer_size: Option<u32>,
     /// Set uprobes, as the heap, gpu, tensor, steps and calls lenses need, only in processes with this name, script or service; may be repeated [default: in all of a job, and in none for --all and agent]

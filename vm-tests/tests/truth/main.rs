@@ -44,6 +44,7 @@ mod replay;
 mod resident;
 mod safety;
 mod snapshot;
+mod stack_cache;
 mod stalls;
 mod steps;
 mod stores;
@@ -117,6 +118,7 @@ fn main() -> std::process::ExitCode {
     replay::add(&mut suite);
     resident::add(&mut suite);
     snapshot::add(&mut suite);
+    stack_cache::add(&mut suite);
     tensors::add(&mut suite);
     tensor_holders::add(&mut suite);
     transparency::add(&mut suite);

@@ -3,6 +3,7 @@
 
 mod blocks;
 mod sampler;
+pub mod stacks;
 pub mod totals;
 
 use crate::{
@@ -11,7 +12,6 @@ use crate::{
     memory::{User, arguments},
     output::{backlog, room_for_allocations, send_event},
     settings::{count, stopped, window},
-    stack::send_memory_stack,
     task::{profiled, thread_key},
 };
 use aya_ebpf::{
@@ -285,7 +285,7 @@ fn sample(who: &Who, function: u32, size: u64, weight: u64, key: Option<&BlockKe
         None => (weight, 0),
     };
     let Some(function) = Function::from_number(function) else { return };
-    totals::count_stack(who.exec);
+    totals::count_stack(who.exec, (who.tid == who.pid).into());
     let block = key.map_or(0, blocks::put) | flags;
     if !report(Allocation { function, size, weight, block }, who) {
         key.map(blocks::take);
@@ -318,7 +318,7 @@ pub fn yield_to_mapping(exec: ExecId) -> bool {
 #[inline(always)]
 fn report(event: impl Payload, who: &Who) -> bool {
     // Past the point where stacks are refused, allocations go without one for a while, and then stop.
-    let sent = room_for_allocations() && send_event(event, send_memory_stack(who.exec), who);
+    let sent = room_for_allocations() && send_event(event, stacks::send_allocation_stack(who.exec), who);
     if !sent {
         count(Counter::LostAllocations);
         explain::no_room_for_allocation(backlog());

@@ -62,14 +62,18 @@ pub extern "C" fn count_failure(exec: ExecId, function: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn count_stack(exec: ExecId) -> u32 {
-    totals(exec).map_or(0, |totals| add(&mut totals.stacks, 1) as u32)
+pub extern "C" fn count_stack(exec: ExecId, on_first_thread: u64) -> u32 {
+    let Some(totals) = totals(exec) else { return 0 };
+    add(&mut totals.on_first_thread, on_first_thread);
+    add(&mut totals.stacks, 1) as u32
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn count_tensor(exec: ExecId) -> u32 {
-    totals(exec).map_or(0, |totals| add(&mut totals.tensors, 1) as u32)
+pub extern "C" fn count_tensor(exec: ExecId, on_first_thread: u64) -> u32 {
+    let Some(totals) = totals(exec) else { return 0 };
+    add(&mut totals.on_first_thread, on_first_thread);
+    add(&mut totals.tensors, 1) as u32
 }
 
 #[unsafe(no_mangle)]

@@ -5,12 +5,13 @@ use crate::{
     event::Request,
     process::{Module, Process},
     recorder::Output,
-    stack::{CacheEntry, Codes, Context, KnownCode, RawFrame, RawStack, Resolver, StackKey},
+    stack::{CacheEntry, Codes, Context, KnownCode, MAX_GENERATED, RawFrame, RawStack, Resolver, StackKey},
 };
 use gpuprof_abi::{
     allocation::Function,
     cuda,
     event::{Action, Allocation, FailedAllocation},
+    stack_cache::CacheLookup,
 };
 use gpuprof_recording::marker;
 
@@ -46,7 +47,12 @@ impl Stacks {
         if self.codes.is_full() {
             out.requests.push_back(Request::ForgetCodes(self.codes.age()));
         }
-        self.codes.add(known);
+        if !self.codes.add(known) {
+            out.records.notice(format!(
+                "over {MAX_GENERATED} functions were compiled from strings, so any more are shown as {}",
+                marker::UNKNOWN_PYTHON
+            ));
+        }
     }
 
     pub fn resolve(
@@ -59,12 +65,17 @@ impl Stacks {
         if let Action::FirstCall(call) = action {
             return self.of_function(call.code, out);
         }
-        let lookup = if let Action::CudaCall(call) = action { Some(&call.lookup) } else { None };
-        if let Some((lookup, cached)) = lookup.and_then(|lookup| Some((lookup, StackKey::cached(lookup)?))) {
+        let lookup = match (action, &raw) {
+            (Action::CudaCall(call), _) => call.lookup,
+            (Action::Allocation(_), Some(raw)) => raw.lookup,
+            _ => CacheLookup::default(),
+        };
+        if let Some(cached) = StackKey::cached(&lookup) {
             if out.records.knows(cached) {
                 return cached;
             }
             out.requests.push_back(Request::UncacheStack { hash: lookup.hash });
+            return StackKey::LOST;
         }
         // A mark needs only its Python frames, which its lens keeps.
         let Some(raw) = raw.filter(|_| !matches!(action, Action::Mark(_))) else { return StackKey::LOST };
@@ -73,15 +84,19 @@ impl Stacks {
         }
         let after_call = is_after_call(action, raw);
         let mut key = self.resolver.resolve(process, raw, after_call, &self.codes);
+        let recurs = out.records.knows(key);
         out.records.stack(key, || self.resolver.frames(process, raw, &self.codes));
         if let Some(module) = &raw.module {
             key = out.records.within(key, Context::Module(module.clone()));
         }
-        if let Some(lookup) = lookup.filter(|lookup| lookup.place != 0 && raw.is_whole()) {
-            out.requests.extend(
-                CacheEntry::new(lookup.place, key, &self.resolver, raw, &self.codes).map(Request::CacheStack),
-            );
-        }
+        let entry = match action {
+            _ if lookup.place == 0 || !raw.is_whole() => None,
+            Action::CudaCall(_) => CacheEntry::of_call(lookup.place, key, &self.resolver, raw, &self.codes),
+            // Most of an import's stacks come only once.
+            _ if recurs => CacheEntry::of_allocation(key, &self.resolver, process, raw, &self.codes),
+            _ => None,
+        };
+        out.requests.extend(entry.map(|entry| Request::CacheStack(entry.into())));
         key
     }
 
@@ -104,6 +119,7 @@ impl Stacks {
 
     /// For the next file of a spool, which knows no stack. Code objects that it does not use are forgotten after it.
     pub fn start_over(&mut self, out: &mut Output) {
+        self.codes.forget_generated();
         out.requests.extend([Request::ForgetCodes(self.codes.age()), Request::ClearStackCache]);
     }
 }

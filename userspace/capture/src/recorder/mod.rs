@@ -89,6 +89,7 @@ struct Written {
     in_probe: bool,
     /// Whether it is inside a node of a backward pass.
     in_node: bool,
+    has_module: bool,
     is_spinning: bool,
     part: Part,
 }
@@ -151,6 +152,7 @@ fn record(
                 let written = Written {
                     in_probe: named.in_probe,
                     in_node: roles.iter().any(|role| role.runs_node),
+                    has_module: false,
                     is_spinning: roles::is_spinning(&roles),
                     part: Part::of(&named.frames, &roles, &mut writer),
                     id: writer.stack(named.frames),
@@ -162,8 +164,14 @@ fn record(
                 let id = writer.stack_under(base.id, [frame]);
                 stacks.insert(key, Written { id, in_probe: false, part: Part::None, ..base });
             }
-            Message::Context { key, base, context } => {
-                let base = stacks[&base].clone();
+            Message::Context { key, base, mut context } => {
+                let mut base = stacks[&base].clone();
+                match &mut context {
+                    Context::Module(_) => base.has_module = true,
+                    // A checkpoint runs its modules again, and then they are on the stack themselves.
+                    Context::Forward { module, .. } if base.has_module => *module = None,
+                    _ => {}
+                }
                 let frames = symbolizer.context(&context, base.in_node, &mut writer);
                 let part = base.part.within(&frames);
                 stacks.insert(key, Written { id: writer.stack_under(base.id, frames), part, ..base });

@@ -7,7 +7,7 @@ mod pieces;
 mod raw;
 
 pub use cache::CacheEntry;
-pub use codes::{Codes, KnownCode};
+pub use codes::{Codes, KnownCode, MAX_GENERATED};
 pub use leaf::{Context, Leaf, PythonFrames};
 pub use pieces::Pieces;
 pub use raw::{Known, ModulePath, RawStack};

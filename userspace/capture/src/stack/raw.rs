@@ -7,6 +7,7 @@ use gpuprof_abi::{
     as_bytes,
     python::{Frame, Memory},
     stack::{MAX_PENDING_RETURNS, PendingReturn},
+    stack_cache::CacheLookup,
     steps::StepContext,
 };
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,9 @@ pub struct RawStack {
     pub anchor: u64,
     pub kernel: Vec<u64>,
     pub step: StepContext,
+    /// For an allocation. If the cache knew the stack, there are no pages and no Python frames.
+    #[serde(skip)]
+    pub lookup: CacheLookup,
     /// The innermost PyTorch module that the thread is in.
     pub module: Option<Arc<ModulePath>>,
 }
@@ -77,6 +81,7 @@ impl Default for RawStack {
             anchor: 0,
             kernel: Vec::new(),
             step: StepContext::default(),
+            lookup: CacheLookup::default(),
             module: None,
         }
     }
@@ -90,7 +95,7 @@ impl RawStack {
         self.kernel.clear();
         (self.registers, self.top, self.returns) = (context.registers, context.stack_top, context.returns);
         (self.python_complete, self.holds_gil, self.anchor) = (false, false, 0);
-        (self.step, self.module) = (context.step, None);
+        (self.step, self.lookup, self.module) = (context.step, context.lookup, None);
     }
 
     /// If the fault at this address was in fetching an instruction, steps back to the caller, and says so.

@@ -166,11 +166,8 @@ impl Lens for Steps {
         if let Some(raw) = site.raw
             && let Some(Place { frames, module }) = self.place(raw.step.forward, out)
         {
-            // A checkpoint runs its modules again, and then they are on the stack themselves.
-            let module = module.clone().filter(|_| raw.module.is_none());
-            stack = out
-                .records
-                .within(stack, Context::Forward { place: raw.step.forward, frames: frames.clone(), module });
+            let (frames, module) = (frames.clone(), module.clone());
+            stack = out.records.within(stack, Context::Forward { place: raw.step.forward, frames, module });
         }
         let is_current = |process: &&Marked| site.raw.is_none_or(|raw| raw.step.spell == process.spell);
         let ranges =

@@ -19,6 +19,7 @@ use gpuprof_abi::{
 use gpuprof_python::Code;
 use gpuprof_recording::extension::category;
 use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::FromZeros;
 
 pub struct Controls {
     pub uprobes: Uprobes,
@@ -99,10 +100,7 @@ impl Controls {
             Request::ForgetCodes(ids) => ids.into_iter().for_each(|id| self.forget_code(id)),
             Request::CacheStack(entry) => self.cache_stack(&entry),
             Request::UncacheStack { hash } => _ = self.known_stacks.remove(hash),
-            Request::ClearStackCache => {
-                let hashes: Vec<_> = self.known_stacks.keys().collect();
-                hashes.into_iter().for_each(|hash| _ = self.known_stacks.remove(hash));
-            }
+            Request::ClearStackCache => self.known_stacks.clear(),
             Request::CheckPages { pid, exec, addresses } => match procfs::pages_gone(pid, &addresses) {
                 Ok(addresses) => return Some(Reading::PagesGone { time: now(), exec, addresses }),
                 Err(error) => log::debug!("cannot check the pages of process {pid}: {error}"),
@@ -143,11 +141,13 @@ impl Controls {
     }
 
     fn cache_stack(&mut self, entry: &CacheEntry) {
-        let mut shapes = self.shapes.get(entry.place).unwrap_or_default();
+        let mut shapes = self.shapes.get(entry.place).unwrap_or_else(Shapes::new_zeroed);
         if !shapes.shapes[..shapes.count as usize].contains(&entry.shape) {
             shapes.shapes.rotate_right(1);
             (shapes.shapes[0], shapes.count) = (entry.shape, (shapes.count + 1).min(SHAPES as u64));
-            self.shapes.set(entry.place, shapes);
+            if !self.shapes.set(entry.place, shapes) {
+                self.shapes.clear();
+            }
         }
         self.known_stacks.set(entry.hash, entry.key);
     }

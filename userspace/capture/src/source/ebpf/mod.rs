@@ -89,7 +89,7 @@ impl Loaded {
         if !uprobes::lenses(options).is_empty() || options.probes_named(category::LENS) {
             kernel::check_uprobes().map_err(Refusal::of(&["heap", "gpu", "tensor", "steps", "calls"]))?;
         }
-        let mut probes = Probes::load(options)?;
+        let mut probes = Probes::load(&kernel, options)?;
         programs::load(&mut probes, options)?;
         let waits = options.has(Lens::Wall).then(|| Waits::open(&mut probes)).transpose()?;
         let linker = Linker::load(&mut probes, &kernel, options)?;

@@ -42,6 +42,10 @@ impl<K: Value, V: Value> Table<K, V> {
         self.0.remove(&Plain(key)).is_ok()
     }
 
+    pub fn clear(&mut self) {
+        self.keys().collect::<Vec<_>>().into_iter().for_each(|key| _ = self.remove(key));
+    }
+
     /// The kernel starts over when the last key that it gave has been removed, so a key may repeat.
     pub fn keys(&self) -> impl Iterator<Item = K> {
         self.0.keys().map_while(Result::ok).map(|key| key.0)

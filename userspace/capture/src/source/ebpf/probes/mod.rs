@@ -1,6 +1,7 @@
 //! Loading the kernel programs. Every program and link is held by a descriptor alone, so however
 //! gpuprof ends, the kernel removes them.
 
+mod allocation;
 mod iterator;
 mod maps;
 mod multi;
@@ -11,7 +12,8 @@ pub use iterator::TaskIterator;
 pub use maps::{Counters, Table};
 
 use crate::{
-    Error, Options, kernel,
+    Error, Options,
+    kernel::{self, Kernel},
     sys::{bpf::Plain, perf::Timer},
 };
 use aya::{
@@ -51,14 +53,15 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub fn load(options: &Options) -> Result<Self, Error> {
+    pub fn load(kernel: &Kernel, options: &Options) -> Result<Self, Error> {
         let exact = options.sample_bytes == 0 && options.probes(Lens::Heap);
         let usual = match () {
             () if exact => 128 << 20,
             () if options.system_wide && !options.probes(Lens::Heap) => {
                 (cpus()?.len() as u32).clamp(16, 128) << 18
             }
-            () => 16 << 20,
+            // Each busy CPU sends about 2 MB of stacks a second, and the event loop may be held up for a moment.
+            () => (cpus()?.len() as u32).clamp(32, 256) << 19,
         };
         let ring = options.buffer_bytes.unwrap_or(usual).next_power_of_two();
         let block_capacity = match () {
@@ -67,6 +70,13 @@ impl Probes {
             () => 1,
         };
         let has_calls = options.probes(Lens::Gpu) || options.probes(Lens::Tensor);
+        // A spool's next file knows none of the cached stacks, so the allocations on their way would lose theirs.
+        let caches_allocations = options.probes(Lens::Heap) && !exact && !options.is_endless;
+        let has_cache = has_calls || caches_allocations;
+        let (object, places) = match kernel.allocates_in_probes() {
+            true => (allocation::without_preallocation(OBJECT), MAX_PLACES),
+            false => (OBJECT.to_vec(), MAX_PLACES / 2),
+        };
         let for_steps = |size| if options.probes_named(category::LENS) { size } else { 1 };
         // This thread and aya's loader each parse the kernel's types, which takes a tenth of the time to the first sample.
         let reading = thread::spawn(offsets::offsets);
@@ -83,6 +93,7 @@ impl Probes {
             follow_children: options.follow_children.into(),
             watches_mappings: options.probes(Lens::Heap).into(),
             counter_batch: if has_per_cpu_counters { (2 * cpus()?.len() as u32).max(32) } else { 0 },
+            caches_allocations: caches_allocations.into(),
             offsets,
         });
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
@@ -98,8 +109,9 @@ impl Probes {
             .map_max_entries("CALLERS", if has_calls { MAX_CALLERS } else { 1 })
             .map_max_entries("LAUNCHES_PAUSED", if has_calls { MAX_CALLERS } else { 1 })
             .map_max_entries("SENT_NAMES", if has_calls { MAX_PLACES / 4 } else { 1 })
-            .map_max_entries("SHAPES", if has_calls { MAX_PLACES } else { 1 })
-            .map_max_entries("KNOWN_STACKS", if has_calls { 2 * MAX_PLACES } else { 1 })
+            .map_max_entries("SCRATCHES", if caches_allocations { MAX_CALLERS } else { 1 })
+            .map_max_entries("SHAPES", if has_cache { places } else { 1 })
+            .map_max_entries("KNOWN_STACKS", if has_cache { 2 * MAX_PLACES } else { 1 })
             .map_max_entries("SPELLS", for_steps(3 * MAX_PROCESSES))
             .map_max_entries("SENT_PLACES", for_steps(MAX_PLACES))
             .map_max_entries("NODES", for_steps(MAX_NODES))
@@ -108,7 +120,7 @@ impl Probes {
             .map_max_entries("CALLS", if options.probes(Lens::Calls) { 1 << 18 } else { 1 })
             .map_max_entries("FAULTS", if options.has(Lens::Rss) { MAX_THREADS } else { 1 })
             .map_max_entries("RESIDENT", if options.has(Lens::Rss) { MAX_PROCESSES } else { 1 })
-            .load(OBJECT)
+            .load(&object)
             .map_err(Error::from_kernel("eBPF"))?;
         Ok(Self { ebpf, block_capacity })
     }
