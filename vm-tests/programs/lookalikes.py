@@ -1,4 +1,5 @@
 """Compile functions that differ only in their names, and drop each, so that later ones get its addresses."""
+
 import time
 
 

@@ -22,6 +22,8 @@ const LEAST_GAP: f64 = 220.0 * MILLISECOND;
 pub const MARGIN: f64 = 0.7;
 /// In a process that does not grow they have no leak to find, and take this part of the whole cap.
 const STEADY_PART: f64 = 0.2;
+/// This many come sooner all the same, so that a short capture has enough to estimate from.
+const EARLY_WINDOWS: u32 = 8;
 /// Where probes take more of the time than this, too little real work is left to scale up from.
 const MOST_SHARE: f64 = 0.75;
 /// In a burst, the target is taken to do real work for at least this share of the time.
@@ -64,8 +66,9 @@ pub struct Governor {
     can_pause: bool,
     ledger: Ledger,
     allowance_spent: f64,
-    /// The share that this lens's do take while they are in.
+    /// The share that this lens's do take while they are in. It may be over the whole until a call's cost is known.
     share: f64,
+    windows: u32,
     /// The length of the gap after the current window.
     next_gap: f64,
     /// The time without probes that no window stands for yet. It is negative while one stands for time to come.
@@ -86,6 +89,7 @@ impl Governor {
             ledger: Ledger::default(),
             allowance_spent: 0.0,
             share: 0.0,
+            windows: 0,
             next_gap: 0.0,
             unseen: 0.0,
             phase: Phase::Continuous,
@@ -101,11 +105,15 @@ impl Governor {
         self.allowance_spent += excess;
         // A share that cost the lens may have been cut off at the whole, and then does not scale.
         if !matches!(self.phase, Phase::Dropped | Phase::Burst { .. }) {
-            self.share = (self.share * spent.revision).min(1.0);
+            self.share *= spent.revision;
         }
         match self.phase {
-            // A flood spends the budget in a few looks.
-            Phase::Continuous => self.share += (rate - self.share) / 2.0,
+            // A flood spends the budget in a look or two, and then those must count for nearly all.
+            Phase::Continuous => {
+                let uncut = spent.probes / spent.parallelism / spent.elapsed.max(1.0);
+                let gain = (WINDOWS_IN_BUDGET * cost / self.budget(spent)).clamp(0.5, 1.0);
+                self.share += (uncut - self.share) * gain;
+            }
             Phase::Window { .. } | Phase::Burst { .. } => self.share += (rate - self.share) / 3.0,
             Phase::Gap | Phase::Dropped => self.unseen += spent.elapsed,
         }
@@ -119,9 +127,12 @@ impl Governor {
                 self.phase = Phase::Dropped;
                 f64::INFINITY
             }
+            // A flood that began during a long look seems milder than it is, and windows would count too little of it.
+            Phase::Continuous if spent.elapsed > SHORTEST_WINDOW && excess < cost => SHORTEST_LOOK,
+            // The samples that tell a call's cost arrive during this gap, so only its end can drop the lens.
             Phase::Continuous => {
-                self.next_gap = LEAST_GAP;
-                self.pause()
+                (self.phase, self.next_gap) = (Phase::Gap, LEAST_GAP);
+                LEAST_GAP
             }
             Phase::Window { .. } => self.pause(),
             Phase::Gap if self.share > MOST_SHARE => self.pause(),
@@ -144,20 +155,22 @@ impl Governor {
     }
 
     fn pause(&mut self) -> f64 {
+        self.share = self.share.min(1.0);
         self.phase = if self.share > MOST_SHARE { Phase::Dropped } else { Phase::Gap };
         self.next_gap
     }
 
     /// Starts a window that will cost this share of its length, or waits until the budget has room for one.
     fn open(&mut self, spent: &Spent, share: f64, phase: fn(f64) -> Phase) -> f64 {
-        let budget = self.budget(spent);
-        let length = (budget / WINDOWS_IN_BUDGET / share).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
-        let wait = self.ledger.time_until(budget - share * length);
+        let length = (self.budget(spent) / WINDOWS_IN_BUDGET / share).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
+        let wait = self.ledger.time_until_room(share * length, self.cap * spent.part);
         if wait > 0.0 {
             return wait + jittered(SHORTEST_WINDOW);
         }
         let most = MARGIN * spent.part;
-        let aim = self.cap * if spent.is_growing { most } else { most.min(STEADY_PART) };
+        self.windows = self.windows.saturating_add(1);
+        let is_steady = !spent.is_growing && self.windows > EARLY_WINDOWS;
+        let aim = self.cap * if is_steady { most.min(STEADY_PART) } else { most };
         self.next_gap = jittered((length * (share / aim - 1.0)).max(LEAST_GAP));
         // It stands for half of the next gap too, or the end of every capture would go uncounted. A gap is all work,
         // and only part of the window will be.
@@ -254,6 +267,26 @@ mod tests {
         let outcome = simulate(0.98, false);
         assert!(outcome.slowdown < 1.01 && outcome.worst_slowdown <= 1.1, "{outcome:?}");
         assert_eq!(outcome.phase, Phase::Dropped);
+    }
+
+    #[test]
+    fn a_flood_loses_the_lens_by_its_first_window_whenever_in_a_look_it_begins() {
+        for onset in (0..100).map(|it| f64::from(it) * MILLISECOND) {
+            // Until samples tell otherwise, its calls are taken to cost twice the time that there is.
+            let mut governor = Governor::new(0.1, true);
+            let mut wait = governor.step(&Spent { probes: 2.0 * (LONGEST_LOOK - onset), ..SPENT });
+            while governor.phase == Phase::Continuous {
+                wait = governor.step(&Spent { elapsed: wait, probes: 2.0 * wait, ..SPENT });
+            }
+            wait = governor.step(&Spent { elapsed: wait, revision: 0.5, ..SPENT });
+            while governor.phase == Phase::Gap {
+                wait = governor.step(&Spent { elapsed: wait, ..SPENT });
+            }
+            if let Phase::Window { .. } = governor.phase {
+                governor.step(&Spent { elapsed: wait, probes: wait, ..SPENT });
+            }
+            assert_eq!(governor.phase, Phase::Dropped, "{onset}");
+        }
     }
 
     #[test]

@@ -28,9 +28,14 @@ impl Ledger {
         self.costs.iter().map(|entry| entry.0).sum()
     }
 
-    /// How long until the total is no more than this, or is nothing.
-    pub fn time_until(&self, most: f64) -> f64 {
+    /// How long until the total, with this cost added, is no more than this share of the span, or until it is nothing.
+    pub fn time_until_room(&self, cost: f64, share: f64) -> f64 {
         let (mut left, mut time) = (self.total(), 0.0);
+        let needed_span = (left + cost) / share;
+        if (self.span()..SPAN).contains(&needed_span) {
+            return needed_span - self.clock;
+        }
+        let most = share * self.span() - cost;
         for &(cost, expiry) in &self.costs {
             if left <= most {
                 break;
