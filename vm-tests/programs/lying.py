@@ -1,4 +1,4 @@
-"""Give its frames a cycle, and its code absurd lengths, while it computes. For CPython 3.11."""
+"""Give its frames a cycle, and its code absurd lengths and names, while it computes. For CPython 3.11."""
 
 import contextlib
 import ctypes
@@ -44,6 +44,9 @@ for attribute in ("co_linetable", "co_qualname", "co_filename"):
         code = compile("burn(0.05)", f"lie{length}", "exec").replace(co_qualname=f"name{length}")
         with overwritten(id(getattr(code, attribute)) + 16, length):
             exec(code)
+# Each of these relative names is looked up, and holds NULs.
+for number in range(20):
+    exec(compile("burn(0.03)", "", "exec").replace(co_filename="\0" * 900 + f"{number}/" * 20 + "a.py"))
 cyclic()
 its_own_caller()
 burn(0.3)  # @honest

@@ -30,6 +30,10 @@ fn subject(status: &Statx) -> Subject {
 }
 
 pub(super) fn look_up(root: impl AsFd, path: &Path, only_cached: bool) -> Result<OwnedFd, Errno> {
+    // A target's string may hold a NUL. No file has such a name, and a scout would take it for the end of a request.
+    if path.as_os_str().as_encoded_bytes().contains(&0) {
+        return Err(Errno::NOENT);
+    }
     let mut rules = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
     rules.set(ResolveFlags::CACHED, only_cached);
     let flags = OFlags::PATH | OFlags::CLOEXEC;
