@@ -263,7 +263,7 @@ impl Profile {
         Some(match lens {
             Lens::Heap => format!(
                 "the heap lens was cut back at {first}, so from then on a line that allocates seldom may be missing \
-                 or far off: capture with `--max-overhead off`"
+                 or far off, as may any line if the lens was dropped: capture with `--max-overhead off`"
             ),
             _ => format!("{lens} figures end at {first}, when their lens was dropped"),
         })

@@ -73,6 +73,8 @@ pub struct Governor {
     next_gap: f64,
     /// The time without probes that no window stands for yet. It is negative while one stands for time to come.
     unseen: f64,
+    /// How long the current window was meant to last.
+    length: f64,
     pub phase: Phase,
 }
 
@@ -92,6 +94,7 @@ impl Governor {
             windows: 0,
             next_gap: 0.0,
             unseen: 0.0,
+            length: 0.0,
             phase: Phase::Continuous,
         }
     }
@@ -114,7 +117,12 @@ impl Governor {
                 let gain = (WINDOWS_IN_BUDGET * cost / self.budget(spent)).clamp(0.5, 1.0);
                 self.share += (uncut - self.share) * gain;
             }
-            Phase::Window { .. } | Phase::Burst { .. } => self.share += (rate - self.share) / 3.0,
+            Phase::Window { weight } | Phase::Burst { weight } => {
+                // One that was closed late stood for more than it was meant to, so the next ones stand for less.
+                self.unseen -=
+                    (weight - 1.0) * (spent.elapsed - self.length) * (1.0 - self.share).max(LEAST_WORK);
+                self.share += (rate - self.share) / 3.0;
+            }
             Phase::Gap | Phase::Dropped => self.unseen += spent.elapsed,
         }
         let left = (self.budget(spent) - self.ledger.total()).max(0.0) + spent.allowance
@@ -174,8 +182,9 @@ impl Governor {
         self.next_gap = jittered((length * (share / aim - 1.0)).max(LEAST_GAP));
         // It stands for half of the next gap too, or the end of every capture would go uncounted. A gap is all work,
         // and only part of the window will be.
-        let stands_for = std::mem::replace(&mut self.unseen, -self.next_gap / 2.0) + self.next_gap / 2.0;
-        self.phase = phase(1.0 + stands_for.max(0.0) / (length * (1.0 - self.share).max(LEAST_WORK)));
+        let stands_for = (self.unseen + self.next_gap / 2.0).max(0.0);
+        (self.unseen, self.length) = (self.unseen - stands_for, length);
+        self.phase = phase(1.0 + stands_for / (length * (1.0 - self.share).max(LEAST_WORK)));
         length
     }
 }
@@ -222,7 +231,8 @@ mod tests {
                 Phase::Gap | Phase::Dropped => 0.0,
             };
             let lost = if weight > 0.0 && work.len() > 5000 { share } else { 0.0 };
-            let milliseconds = (wait / MILLISECOND).round().max(1.0);
+            // On a busy machine the governor wakes late.
+            let milliseconds = (wait / MILLISECOND).round() + 1.0;
             work.resize(work.len() + milliseconds as usize, 1.0 - lost);
             reported += weight * milliseconds * (1.0 - lost);
             let elapsed = milliseconds * MILLISECOND;

@@ -35,8 +35,8 @@ const CALLS_PER_STACK: u64 = 8;
 /// What a call of CUDA's runtime costs, and a tensor with its free, in calls.
 pub const CALLS_PER_GPU_CALL: u64 = 3;
 pub const CALLS_PER_TENSOR: u64 = 2;
-/// The least that a tensor's call costs in a job that computes on the CPU, whose operators leave the caches cold.
-const COLD_COST: f64 = 2.0 * USUAL_COST;
+/// A tensor's call costs this many usual ones in a job that computes on the CPU, whose operators leave the caches cold.
+const COLD_FACTOR: u64 = 2;
 
 /// The part of the cap that the heap and the tensor lens share. The rest is left for the lenses that sample.
 const GOVERNED_PART: f64 = 0.8;
@@ -88,6 +88,11 @@ pub struct CallCost {
 impl CallCost {
     pub fn add_calls(&mut self, count: u64) {
         self.calls += count;
+    }
+
+    /// For probes that no governor paces, whose samples would otherwise be billed to the calls.
+    pub fn add_other(&mut self, nanoseconds: f64) {
+        self.add_calls((nanoseconds / USUAL_COST) as u64);
     }
 
     fn sampled(&self) -> f64 {
@@ -224,12 +229,16 @@ impl Pacing {
         }
     }
 
-    /// Starts a window's time over, since its probes took a moment to go in.
-    fn restart(&mut self, key: Key) {
-        self.processes.entry(key).and_modify(|paced| {
-            let late = now() - paced.looked;
-            (paced.looked, paced.due) = (paced.looked + late, paced.due + late);
-        });
+    /// Starts a window once all its probes are in. That takes a good part of its length, and what they saw meanwhile must not count.
+    fn start_window(&mut self, key: Key, weight: f64, flag: u64) -> Option<()> {
+        let paced = self.processes.get_mut(&key)?;
+        self.counters.start_window();
+        self.weights.set(paced.exec, (weight * WHOLE_WEIGHT as f64) as u64 | flag);
+        let late = now() - paced.looked;
+        (paced.looked, paced.due) = (paced.looked + late, paced.due + late);
+        let calls = heap_calls(&self.totals.get(paced.exec)?);
+        self.cost.add_calls(calls.saturating_sub(std::mem::replace(&mut paced.calls, calls)));
+        Some(())
     }
 
     /// Returns the phase before and after.
@@ -243,10 +252,11 @@ impl Pacing {
             _ => CALLS_PER_TENSOR * totals.tensors,
         });
         let new_calls = calls.saturating_sub(std::mem::replace(&mut paced.calls, calls));
-        self.cost.add_calls(new_calls);
+        let is_cold = lens == Lens::Tensor && !is_of_device;
+        self.cost.add_calls(if is_cold { COLD_FACTOR * new_calls } else { new_calls });
         let before = paced.governor.phase;
         let cost = if before == Phase::Continuous { self.cost.at_most() } else { self.cost.likely() };
-        let cost = if lens == Lens::Tensor && !is_of_device { cost.max(COLD_COST) } else { cost };
+        let cost = if is_cold { cost.max(COLD_FACTOR as f64 * USUAL_COST) } else { cost };
         let time = now();
         // Most processes of a large job are idle, and reading `/proc` for each would be most of this thread's work.
         let (stretch, parallelism) =
@@ -262,15 +272,8 @@ impl Pacing {
             part,
             allowance: if is_of_device { ALLOWANCE } else { 0.0 },
         }) as u64);
-        match paced.governor.phase {
-            _ if lens != Lens::Heap => {}
-            Phase::Continuous => {}
-            phase @ (Phase::Window { weight } | Phase::Burst { weight }) => {
-                let flag = if matches!(phase, Phase::Burst { .. }) { IN_BURST } else { IN_WINDOW };
-                self.counters.start_window();
-                self.weights.set(paced.exec, (weight * WHOLE_WEIGHT as f64) as u64 | flag);
-            }
-            Phase::Gap | Phase::Dropped => _ = self.weights.set(paced.exec, 0),
+        if lens == Lens::Heap && matches!(paced.governor.phase, Phase::Gap | Phase::Dropped) {
+            self.weights.set(paced.exec, 0);
         }
         Some((before, paced))
     }
@@ -285,16 +288,17 @@ impl Worker {
             let (process, phase) = (paced.process, paced.governor.phase);
             match phase {
                 Phase::Continuous => continue,
-                Phase::Window { .. } | Phase::Burst { .. } => {
+                Phase::Window { weight } | Phase::Burst { weight } => {
                     self.resume(pid, lens);
-                    self.pacing.as_mut()?.restart((pid, lens));
+                    let flag = if matches!(phase, Phase::Burst { .. }) { IN_BURST } else { IN_WINDOW };
+                    self.pacing.as_mut()?.start_window((pid, lens), weight, flag);
                 }
                 Phase::Gap | Phase::Dropped => self.pause(pid, lens),
             }
             let done = match (before, phase) {
                 (Phase::Dropped | Phase::Burst { .. }, _) => continue,
                 (_, Phase::Dropped) if lens == Lens::Heap => {
-                    "was dropped, so from then on it counts only blocks that are large enough to be mapped"
+                    "was dropped, so its totals are too low: from then on it counts only blocks that are large enough to be mapped"
                 }
                 (_, Phase::Dropped) => "was dropped, so its figures cover only the time until then",
                 (Phase::Continuous, _) => {

@@ -180,6 +180,7 @@ impl Worker {
             let probed = steps.probed.get_mut(&key)?;
             let hits = steps.spells.get(group.key(pid)).map_or(0, |spell| spell.hits);
             let spent = hits.saturating_sub(std::mem::replace(&mut probed.hits, hits)) as f64 * COST_OF_A_HIT;
+            self.pacing.iter_mut().for_each(|pacing| pacing.cost.add_other(spent));
             probed.bucket = (probed.bucket + ALLOWED_SHARE * elapsed - spent).min(FULL_BUCKET);
             let (process, files) = (probed.process, probed.files.len());
             if !probed.is_paused && probed.bucket < 0.0 {
