@@ -26,6 +26,7 @@ mod options;
 mod output;
 mod pipeline;
 mod privileges;
+mod probe_time;
 mod process;
 mod recorder;
 mod session;

@@ -17,7 +17,7 @@ const POLL: &str = "poll";
 const DEFAULT: &str = "default";
 /// The same, once the job has worked for a while under it. It is the mean of several runs, since windows are rare.
 const SETTLED: &str = "settled";
-const SETTLING: Duration = Duration::from_secs(4);
+const SETTLING: Duration = Duration::from_secs(8);
 const SETTLED_RUNS: usize = 3;
 
 fn target(workload: &str, lenses: &str) -> Option<f64> {

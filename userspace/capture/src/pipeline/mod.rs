@@ -9,6 +9,7 @@ use crate::{
     Error,
     event::{Cause, Checkpoint, Event, Request, SeenThread, Started, Then},
     lens::{self, Lens, Site},
+    probe_time::ProbeTime,
     process::{Modules, Process, ProcessTable},
     recorder::{self, Destination, Output},
     source::{Sink, replay::Preamble},
@@ -22,12 +23,7 @@ use gpuprof_recording::{
 };
 use rustc_hash::FxHashSet;
 use stacks::Stacks;
-use std::{
-    collections::VecDeque,
-    io,
-    sync::{Arc, atomic::AtomicU64},
-    thread::JoinHandle,
-};
+use std::{collections::VecDeque, io, sync::Arc, thread::JoinHandle};
 
 /// How many files that no process maps any more are kept, in case one does again.
 const MAX_UNUSED_FILES: usize = 256;
@@ -61,7 +57,7 @@ impl Pipeline {
         preamble: Preamble,
         modules: Modules,
         destination: Destination,
-        probe_time: Arc<AtomicU64>,
+        probe_time: Arc<ProbeTime>,
     ) -> Result<Self, Error> {
         let Preamble { options, start, origin } = preamble;
         let (records, recorder) = recorder::start(destination, options.clone(), origin, probe_time)

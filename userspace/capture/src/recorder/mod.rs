@@ -17,6 +17,7 @@ pub use sender::{Output, RecordSender};
 
 use crate::{
     Options,
+    probe_time::ProbeTime,
     snapshot::held,
     stack::{Context, Leaf, RawFrame, StackKey},
 };
@@ -33,7 +34,6 @@ use std::{
     io,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
         mpsc::{self, Receiver},
     },
     thread::{self, JoinHandle},
@@ -106,13 +106,13 @@ pub fn start(
     output: Destination,
     options: Options,
     origin: u64,
-    probe_time: Arc<AtomicU64>,
+    probe_time: Arc<ProbeTime>,
 ) -> io::Result<(RecordSender, JoinHandle<io::Result<()>>)> {
     let (sender, batches) = mpsc::sync_channel(MAX_BATCHES);
     let thread = thread::Builder::new().name("recorder".into()).stack_size(STACK_SIZE);
     Ok((
         RecordSender::new(sender, origin),
-        thread.spawn(move || record(output, &options, &batches, &probe_time))?,
+        thread.spawn(move || record(output, &options, &batches, origin, &probe_time))?,
     ))
 }
 
@@ -120,7 +120,8 @@ fn record(
     output: Destination,
     options: &Options,
     batches: &Receiver<Vec<Message>>,
-    probe_time: &AtomicU64,
+    origin: u64,
+    probe_time: &ProbeTime,
 ) -> io::Result<()> {
     let (mut segments, mut writer) = match output {
         Destination::File(file) => (None, Writer::new(file)),
@@ -193,7 +194,7 @@ fn record(
                     Item::Record(Record::Sample(sample)) => {
                         if written.in_probe || sample.mode == Mode::Probe {
                             sample.mode = Mode::Probe;
-                            probe_time.fetch_add(sample.weight, Ordering::Relaxed);
+                            probe_time.add(origin + at.time * 1000, sample.weight * 1000);
                         }
                         callers.note(&written.part, at.thread, at.time, false);
                         if written.is_spinning {

@@ -33,6 +33,7 @@ use crate::{
     event::{Checkpoint, Event, OpenCudaCall, Reading, Then},
     kernel::{self, Kernel},
     now,
+    probe_time::ProbeTime,
     process::Modules,
     stalls,
     target::Newcomers,
@@ -53,7 +54,7 @@ use std::{
     io,
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
-    sync::{Arc, atomic::AtomicU64, mpsc::Receiver},
+    sync::{Arc, mpsc::Receiver},
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -100,9 +101,9 @@ impl Loaded {
         SignalLog::start(&mut self.probes, pids, signals)
     }
 
-    /// Attaches the programs. They do nothing until they are given a process. `probe_time` is the microseconds of samples
+    /// Attaches the programs. They do nothing until they are given a process. `probe_time` is the time of samples
     /// that fell in probes, which the recorder keeps up for the governor.
-    pub fn attach(self, options: &Options, probe_time: Arc<AtomicU64>) -> Result<EbpfSource, Error> {
+    pub fn attach(self, options: &Options, probe_time: Arc<ProbeTime>) -> Result<EbpfSource, Error> {
         let Self { mut probes, linker, waits, kernel, cpus } = self;
         let feed = MappingFeed::open(&cpus, !options.system_wide || !uprobes::lenses(options).is_empty())?;
         programs::attach(&mut probes, options, &cpus)?;

@@ -23,7 +23,7 @@ pub const MARGIN: f64 = 0.7;
 /// In a process that does not grow they have no leak to find, and take this part of the whole cap.
 const STEADY_PART: f64 = 0.2;
 /// This many come sooner all the same, so that a short capture has enough to estimate from.
-const EARLY_WINDOWS: u32 = 8;
+const EARLY_WINDOWS: u32 = 16;
 /// Where probes take more of the time than this, too little real work is left to scale up from.
 const MOST_SHARE: f64 = 0.75;
 /// In a burst, the target is taken to do real work for at least this share of the time.

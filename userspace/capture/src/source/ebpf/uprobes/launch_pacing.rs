@@ -84,6 +84,10 @@ impl Launchers {
         self.processes.get(&pid).is_some_and(|launcher| launcher.has_paused)
     }
 
+    pub fn have_called(&self) -> bool {
+        self.processes.values().any(|launcher| launcher.gpu_calls > 0)
+    }
+
     pub fn are_all_in(&self) -> bool {
         !self.processes.values().any(|launcher| launcher.governor.is_paused())
     }

@@ -19,12 +19,15 @@ mod worker;
 
 pub use links::Linker;
 
-use crate::{Error, Options, event::Event, kernel::Kernel, process::Module, source::ebpf::probes::Probes};
+use crate::{
+    Error, Options, event::Event, kernel::Kernel, probe_time::ProbeTime, process::Module,
+    source::ebpf::probes::Probes,
+};
 use gpuprof_recording::{Lens, ProcessId};
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicBool, Ordering},
         mpsc::{self, Receiver, Sender},
     },
     thread::{self, JoinHandle},
@@ -68,7 +71,7 @@ impl Uprobes {
         linker: Linker,
         kernel: &Kernel,
         options: &Options,
-        probe_time: Arc<AtomicU64>,
+        probe_time: Arc<ProbeTime>,
     ) -> Result<Self, Error> {
         let (requests, inbox) = mpsc::channel();
         let (reporter, reports) = mpsc::channel();

@@ -10,6 +10,7 @@ use crate::{
     Error,
     event::Event,
     now,
+    probe_time::ProbeTime,
     source::ebpf::probes::{Counters, Probes, Table},
 };
 use gpuprof_abi::{
@@ -18,13 +19,7 @@ use gpuprof_abi::{
 };
 use gpuprof_recording::{Lens, ProcessId};
 use rustc_hash::FxHashMap;
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 /// What a `malloc` and its `free` are taken to cost, in nanoseconds, until samples tell.
 const USUAL_COST: f64 = 3000.0;
@@ -79,15 +74,16 @@ pub struct Pacing {
 
 /// What a probed call costs, in nanoseconds.
 pub struct CallCost {
-    /// Microseconds of CPU samples that fell in probes.
-    probe_time: Arc<AtomicU64>,
+    probe_time: Arc<ProbeTime>,
     /// The calls among which that time is shared out.
     calls: u64,
+    /// While the heap's probes are between windows, neither samples nor calls count.
+    is_lull: bool,
 }
 
 impl CallCost {
     pub fn add_calls(&mut self, count: u64) {
-        self.calls += count;
+        self.calls += if self.is_lull { 0 } else { count };
     }
 
     /// For probes that no governor paces, whose samples would otherwise be billed to the calls.
@@ -96,7 +92,7 @@ impl CallCost {
     }
 
     fn sampled(&self) -> f64 {
-        self.probe_time.load(Ordering::Relaxed) as f64 * 1e3
+        self.probe_time.total() as f64
     }
 
     /// For probes that are in now, whose latest samples have yet to arrive.
@@ -161,14 +157,14 @@ impl Paced {
 }
 
 impl Pacing {
-    pub fn open(probes: &Probes, max_overhead: f64, probe_time: Arc<AtomicU64>) -> Result<Self, Error> {
+    pub fn open(probes: &Probes, max_overhead: f64, probe_time: Arc<ProbeTime>) -> Result<Self, Error> {
         let (totals, weights) = (Table::open(probes, "TOTALS")?, Table::open(probes, "WINDOW_WEIGHTS")?);
         Ok(Self {
             max_overhead,
             totals,
             weights,
             counters: Counters::open(probes)?,
-            cost: CallCost { probe_time, calls: 0 },
+            cost: CallCost { probe_time, calls: 0, is_lull: false },
             launchers: Launchers::open(probes, max_overhead)?,
             processes: FxHashMap::default(),
         })
@@ -201,6 +197,7 @@ impl Pacing {
         let Some(paced) = self.processes.remove(&key) else { return };
         if key.1 == Lens::Heap {
             self.weights.remove(paced.exec);
+            self.note_lull();
         }
     }
 
@@ -236,9 +233,17 @@ impl Pacing {
         self.weights.set(paced.exec, (weight * WHOLE_WEIGHT as f64) as u64 | flag);
         let late = now() - paced.looked;
         (paced.looked, paced.due) = (paced.looked + late, paced.due + late);
-        let calls = heap_calls(&self.totals.get(paced.exec)?);
-        self.cost.add_calls(calls.saturating_sub(std::mem::replace(&mut paced.calls, calls)));
+        paced.calls = self.totals.get(paced.exec).map_or(paced.calls, |totals| heap_calls(&totals));
         Some(())
+    }
+
+    /// CUDA's calls are probed throughout, so a job that makes them has no lull.
+    fn note_lull(&mut self) {
+        let phases = || self.processes.iter().filter(|it| it.0.1 == Lens::Heap).map(|it| it.1.governor.phase);
+        self.cost.is_lull = phases().any(|phase| phase != Phase::Continuous)
+            && !phases().any(|phase| matches!(phase, Phase::Window { .. } | Phase::Burst { .. }))
+            && !self.launchers.have_called();
+        self.cost.probe_time.set_lull(now(), self.cost.is_lull);
     }
 
     /// Returns the phase before and after.
@@ -295,6 +300,7 @@ impl Worker {
                 }
                 Phase::Gap | Phase::Dropped => self.pause(pid, lens),
             }
+            self.pacing.as_mut()?.note_lull();
             let done = match (before, phase) {
                 (Phase::Dropped | Phase::Burst { .. }, _) => continue,
                 (_, Phase::Dropped) if lens == Lens::Heap => {

@@ -14,6 +14,7 @@ use crate::{
     event::Event,
     kernel::Kernel,
     now,
+    probe_time::ProbeTime,
     process::Module,
     source::ebpf::probes::{Probes, Table},
 };
@@ -24,7 +25,7 @@ use rustc_hash::FxHashMap;
 use std::{
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicBool, Ordering},
         mpsc::{Receiver, RecvTimeoutError, Sender},
     },
     time::Duration,
@@ -62,7 +63,7 @@ impl Worker {
         linker: Linker,
         kernel: &Kernel,
         options: &Options,
-        probe_time: Arc<AtomicU64>,
+        probe_time: Arc<ProbeTime>,
         reporter: Sender<Event>,
     ) -> Result<Self, Error> {
         Ok(Self {
