@@ -12,6 +12,8 @@ const MILLISECOND: f64 = 1e6;
 /// While its probes are in, a process is looked at this often, and more often as its budget runs out.
 const LONGEST_LOOK: f64 = 100.0 * MILLISECOND;
 pub const SHORTEST_LOOK: f64 = 10.0 * MILLISECOND;
+/// The budget must have room for a look that comes this late.
+const LATENESS: f64 = 2.0 * MILLISECOND;
 /// A window or a burst lasts until it has cost a third of the budget, within these bounds.
 const WINDOWS_IN_BUDGET: f64 = 3.0;
 const SHORTEST_WINDOW: f64 = 20.0 * MILLISECOND;
@@ -128,7 +130,7 @@ impl Governor {
         let left = (self.budget(spent) - self.ledger.total()).max(0.0) + spent.allowance
             - self.allowance_spent.min(spent.allowance);
         match self.phase {
-            Phase::Continuous if left > rate * SHORTEST_LOOK => {
+            Phase::Continuous if left > rate * (SHORTEST_LOOK + LATENESS) => {
                 (left / rate / 2.0).clamp(SHORTEST_LOOK, LONGEST_LOOK)
             }
             Phase::Continuous if !self.can_pause => {
@@ -171,7 +173,7 @@ impl Governor {
     /// Starts a window that will cost this share of its length, or waits until the budget has room for one.
     fn open(&mut self, spent: &Spent, share: f64, phase: fn(f64) -> Phase) -> f64 {
         let length = (self.budget(spent) / WINDOWS_IN_BUDGET / share).clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
-        let wait = self.ledger.time_until_room(share * length, self.cap * spent.part);
+        let wait = self.ledger.time_until_room(share * (length + LATENESS), self.cap * spent.part);
         if wait > 0.0 {
             return wait + jittered(SHORTEST_WINDOW);
         }
@@ -321,8 +323,8 @@ mod tests {
             }
             cost / MILLISECOND
         };
-        assert!((81.0..91.0).contains(&cost_until_dropped(0.0)), "{}", cost_until_dropped(0.0));
-        assert!((581.0..591.0).contains(&cost_until_dropped(0.5e9)), "{}", cost_until_dropped(0.5e9));
+        assert!((80.0..91.0).contains(&cost_until_dropped(0.0)), "{}", cost_until_dropped(0.0));
+        assert!((580.0..591.0).contains(&cost_until_dropped(0.5e9)), "{}", cost_until_dropped(0.5e9));
     }
 
     #[test]
