@@ -16,7 +16,7 @@ use crate::{
         polling::PollingSource,
         replay::{EventWriter, Preamble, Replay, Saver},
     },
-    sys,
+    stalls, sys,
     target::Kind,
 };
 use gpuprof_recording::{Start, unix_time};
@@ -90,6 +90,9 @@ impl Capture {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(Error::system("start the event loop"))?;
 
+        if self.probes.is_some() {
+            stalls::start_scout();
+        }
         let options = if self.probes.is_some() { self.options.clone() } else { self.options.polled() };
         let (saved_events, start) = (create_saved_events()?, start_record(&options, held.is_some()));
         let (probe_time, mut modules) = (Arc::default(), Modules::default());

@@ -7,6 +7,13 @@ use std::{fs, path::Path};
 
 pub fn add(suite: &mut Suite) {
     add_tests!(suite: a_stalled_file_system_stops_nothing[Debian(&["libfuse3-dev"])], a_reader_that_never_reads_cannot_hold_it);
+    add_tests!(suite: the_scout_is_there_before_the_command_starts);
+}
+
+/// One that started later could inherit the last copy of a closed probe, and would hold up the event loop while that goes.
+fn the_scout_is_there_before_the_command_starts(rig: &Rig) {
+    let script = "for child in $(cat /proc/$PPID/task/$PPID/children); do cat /proc/$child/cmdline; done";
+    assert_has(&rig.run(&["--lenses", "cpu"], &["sh", "-c", script]).target_output, "gpuprof-scout");
 }
 
 /// A FUSE mount at `slow`. Dropped, it answers again and goes.

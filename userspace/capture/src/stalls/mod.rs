@@ -11,7 +11,7 @@ mod scout;
 
 pub use files::{Opened, Remote, locate, open_regular, quiet_status, try_ahead};
 pub use processes::{process_answers, require_answer};
-pub use scout::serve_if_scout;
+pub use scout::{serve_if_scout, start_scout};
 
 use std::{
     sync::{Mutex, MutexGuard},

@@ -112,6 +112,14 @@ thread_local! {
     static SCOUT: RefCell<Option<Scout>> = const { RefCell::new(None) };
 }
 
+/// Starts this thread's scout ahead of need, which must be before any probe is removed.
+///
+/// Until its exec, a new process has a copy of every descriptor. If a probe's link is closed just then, the copy is the last,
+/// and the scout waits out a grace period for each such link before it answers.
+pub fn start_scout() {
+    SCOUT.with_borrow_mut(|scout| *scout = scout.take().or_else(|| Scout::start().ok()));
+}
+
 /// Has a scout run an errand on `file`, which the user knows as `name`. `None` if it got no answer.
 pub(super) fn send(subject: Subject, file: BorrowedFd, errand: Errand, name: &Path) -> Option<Answer> {
     // With no scout to be had, the capture must take its chance.
