@@ -7,7 +7,7 @@
 
 use crate::{Group, Grouping, Measure, View, pool_stats::Site};
 use gpuprof_recording::{Allocation, BlockId, Micros, Pool, ProcessId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 const GROUPS: usize = 16;
@@ -90,8 +90,12 @@ impl View<'_> {
     ) -> FxHashMap<K, u64> {
         let (profile, mut spreads) = (self.profile, FxHashMap::<(K, ProcessId), Spread>::default());
         let Some(stats) = profile.pools.get(&Pool::Heap) else { return FxHashMap::default() };
+        // No margin can cover the time for which a dropped lens saw nothing.
+        let dropped: FxHashSet<_> = profile.dropped_from(Pool::Heap).collect();
         let is_kept = |site: &&Site| {
-            self.keeps(site.stack) && profile.scope.has_thread(&profile.tables, &profile.tables[site.thread])
+            !dropped.contains(&site.process)
+                && self.keeps(site.stack)
+                && profile.scope.has_thread(&profile.tables, &profile.tables[site.thread])
         };
         for site in stats.sites.iter().filter(|site| amount(site) > 0).filter(is_kept) {
             let (spread, share) = match measure {

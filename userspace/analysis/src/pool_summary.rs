@@ -13,6 +13,9 @@ pub struct Memory {
     pub probed: bool,
     /// When the governor first took its probes out of a process.
     pub cut_back_us: Option<Micros>,
+    /// Whether a process lost the lens, so that the figures are too low by an unknown amount.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dropped: bool,
     /// Whether all but `exact` come from sampled stacks.
     pub estimated: bool,
     pub sample_bytes: u64,
@@ -147,6 +150,7 @@ impl View<'_> {
         Memory {
             probed: profile.is_probed(pool.lens()),
             cut_back_us: profile.first_lapse(pool.lens()),
+            dropped: profile.was_dropped(pool),
             estimated: profile.is_estimate(Metric::Memory(pool, Measure::Allocated)),
             sample_bytes: if pool == Pool::Heap { profile.start.sample_bytes } else { 0 },
             exact: Some(exact).filter(|_| self.has_exact_totals(pool)),

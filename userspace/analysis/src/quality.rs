@@ -148,6 +148,20 @@ impl Profile {
         self.lapsed.iter().filter(|(key, _)| key.0 == lens).map(|(_, &time)| time).min()
     }
 
+    /// The processes in scope that lost this pool's probes, with no windows to estimate the rest from.
+    pub(crate) fn dropped_from(&self, pool: Pool) -> impl Iterator<Item = ProcessId> {
+        let has_no_windows = move |&process: &ProcessId| {
+            pool != Pool::Heap
+                || self.gaps_named(Gap::HEAP_WINDOWS).any(|gap| gap.process == Some(process))
+                || self.gap_behind_lapse(Lens::Heap, process).is_some()
+        };
+        self.lapsed.keys().filter(move |key| key.0 == pool.lens()).map(|key| key.1).filter(has_no_windows)
+    }
+
+    pub(crate) fn was_dropped(&self, pool: Pool) -> bool {
+        self.dropped_from(pool).next().is_some()
+    }
+
     /// Why a metric has no figures, though its lens was on.
     pub fn unavailable(&self, metric: Metric) -> Option<String> {
         let lens = metric.lens()?;
@@ -261,6 +275,10 @@ impl Profile {
         let lapses = self.lapsed.iter().filter(|(key, _)| key.0 == lens && !is_explained(key.1));
         let first = time(*lapses.map(|lapse| lapse.1).min()?);
         Some(match lens {
+            Lens::Heap if self.was_dropped(Pool::Heap) => format!(
+                "the heap lens was cut back at {first} and then dropped, so its totals and any line may be far too low: \
+                 capture with `--max-overhead off`"
+            ),
             Lens::Heap => format!(
                 "the heap lens was cut back at {first}, so from then on a line that allocates seldom may be missing \
                  or far off, as may any line if the lens was dropped: capture with `--max-overhead off`"

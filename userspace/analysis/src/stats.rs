@@ -12,6 +12,9 @@ pub struct Stats {
     pub totals_are_exact: bool,
     /// Whether the peak and the sites come from sampled stacks.
     pub sites_are_estimated: bool,
+    /// Whether a process lost the lens, so that the figures are too low by an unknown amount.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dropped: bool,
     pub allocations: u64,
     pub bytes: u64,
     /// Absent if frees went unseen.
@@ -125,6 +128,7 @@ impl View<'_> {
             pool,
             totals_are_exact: totals_are_exact || !profile.is_estimate(metric(Measure::Allocated)),
             sites_are_estimated: profile.is_estimate(metric(Measure::Allocated)),
+            dropped: profile.was_dropped(pool),
             allocations: allocators.iter().fold(0, |sum, row| sum.saturating_add(row.count)),
             bytes: allocators.iter().fold(0, |sum, row| sum.saturating_add(row.bytes)),
             peak: profile

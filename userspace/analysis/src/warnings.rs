@@ -42,9 +42,10 @@ impl View<'_> {
             .collect()
     }
 
-    /// The one of those that only says again, for the heap's tables, what the governor's own notice has said.
-    pub fn repeated_warning(&self) -> Option<String> {
-        self.profile.lapse_in(Metric::Memory(Pool::Heap, Measure::Allocated))
+    /// Those of them that only say again, for a pool's tables, what the governor's own notices have said.
+    pub fn repeated_warnings(&self) -> Vec<String> {
+        let lapse = |pool| self.profile.lapse_in(Metric::Memory(pool, Measure::Allocated));
+        [Pool::Heap, Pool::Tensor].into_iter().filter_map(lapse).collect()
     }
 
     /// What must be said beside one metric's figures, in a view that shows that metric alone.
@@ -102,6 +103,7 @@ impl View<'_> {
                     )
                 })
             }
+            Metric::Memory(Pool::Heap, _) if self.profile.was_dropped(Pool::Heap) => None,
             Metric::Memory(Pool::Heap, measure) if self.profile.first_lapse(Lens::Heap).is_some() => {
                 let margin = units::amount(self.margin(measure), unit);
                 Some(format!("the total of {metric} is good to ±{margin}, and a line's to a larger share"))

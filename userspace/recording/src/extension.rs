@@ -318,6 +318,11 @@ pub mod device_figure {
     pub const XID: &str = "xid";
 }
 
+impl Gap {
+    /// Stands in place of a lens's name, where a process whose heap [`crate::Coverage`] has ceased gets no windows either.
+    pub const HEAP_WINDOWS: &str = "heap-windows";
+}
+
 impl Tag {
     pub(crate) const KIND: u32 = 9;
 }

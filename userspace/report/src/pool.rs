@@ -17,6 +17,9 @@ use gpuprof_recording::Pool;
 pub const FIRST_TOUCH: &str =
     "a page counts for the line that first touched it, which may not be the one that allocated it";
 
+/// What stands before the totals of a lens that was dropped.
+pub const TOO_LOW: &str = "too low, since the lens was dropped: ";
+
 pub(super) fn reconciliation(resident: &Resident, out: &mut Terminal) {
     let kinds: Vec<_> =
         resident.attributed.iter().map(|(kind, &size)| format!("~{} {kind}", bytes(size))).collect();
@@ -111,10 +114,11 @@ pub fn write(view: &View, pool: Pool, memory: &Memory, out: &mut Terminal) {
         ),
         None => "; peak and live are not available".into(),
     };
+    let too_low = if pool == Pool::Heap && memory.dropped { TOO_LOW } else { "" };
     out.heading(
         title,
         &format!(
-            "{allocated}{}{held}",
+            "{too_low}{allocated}{}{held}",
             match view.profile.start.launched {
                 _ if pool == Pool::Tensor && memory.cut_back_us.is_some() => &dropped,
                 _ if view.is_narrowed() => " within the filters",

@@ -13,8 +13,9 @@ pub fn write(view: &View, stats: &Stats, out: &mut Terminal) {
     let [whole, part] = [!stats.totals_are_exact, stats.sites_are_estimated]
         .map(|estimated| if estimated { "~" } else { "" });
     let peak = stats.peak.map_or("not available".into(), |peak| format!("{part}{}", bytes(peak)));
+    let too_low = if stats.dropped { crate::pool::TOO_LOW } else { "" };
     let totals = format!(
-        "{whole}{} in {whole}{}; peak {peak}",
+        "{too_low}{whole}{} in {whole}{}; peak {peak}",
         bytes(stats.bytes),
         counted(stats.allocations, "allocation")
     );

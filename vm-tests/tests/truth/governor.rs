@@ -6,6 +6,12 @@ pub fn add(suite: &mut Suite) {
     add_tests!(suite: drops_a_lens_that_costs_too_much, windows_estimate_what_was_allocated);
 }
 
+pub fn require_windows(rig: &Rig) {
+    if rig.shell("printf '6.10\n%s\n' $(uname -r) | sort -V | head -1").trim() != "6.10" {
+        skip("this kernel has no multi-uprobe links");
+    }
+}
+
 fn drops_a_lens_that_costs_too_much(rig: &Rig) {
     let (mut target, recording) = (rig.start(&[rig.compile("churn.c", "churn", &[])]), rig.new_recording());
     let mut gpuprof = rig.attach_to(target.pid(), &[], &recording.path);
@@ -14,17 +20,21 @@ fn drops_a_lens_that_costs_too_much(rig: &Rig) {
     wait_until("the probes to go", || !crate::safety::has_probes(target.pid()));
     target.succeed();
     gpuprof.succeed();
-    assert_has(&recording.full_report(), "peak and live are not available");
+    let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let [report, stats] = [recording.full_report(), recording.read(&["stats"])].map(words);
+    assert_has(&report, "peak and live are not available");
+    assert_has(&report, "Heap too low, since the lens was dropped");
+    assert_has(&stats, "heap too low, since the lens was dropped");
+    assert!(!stats.contains('±'), "{stats}");
+    assert_eq!(recording.report()["memory"]["heap"]["dropped"], true);
     let refused =
         Running::start(rig.gpuprof().args(["export", "--metric", "heap-live"]).arg(&recording.path)).finish();
     assert_has(&refused.stderr, "heap-live is not available");
 }
 
 fn windows_estimate_what_was_allocated(rig: &Rig) {
+    require_windows(rig);
     let recording = rig.attach(&[], &[rig.compile("paced.c", "paced", &[])]);
-    if !recording.printed.contains("in short windows") && recording.printed.contains("was dropped") {
-        skip("this kernel has no multi-uprobe links");
-    }
     assert_has(&recording.printed, "in short windows");
     assert_near(
         "bytes",
@@ -32,5 +42,6 @@ fn windows_estimate_what_was_allocated(rig: &Rig) {
         1_000_000_000,
         0.3,
     );
-    assert!(recording.report()["memory"]["heap"]["exact"].is_null());
+    let heap = &recording.report()["memory"]["heap"];
+    assert!(heap["exact"].is_null() && heap["dropped"].is_null(), "{heap}");
 }

@@ -79,9 +79,7 @@ fn a_leak_after_imports_is_named(rig: &Rig) {
 
 /// `warning` is how the governor says what it did.
 fn assert_native_leak(rig: &Rig, work: &str, warning: &str) {
-    if rig.shell("printf '6.10\n%s\n' $(uname -r) | sort -V | head -1").trim() != "6.10" {
-        skip("this kernel has no multi-uprobe links");
-    }
+    crate::governor::require_windows(rig);
     let recording = attach_for(rig, &[&rig.compile("busy_leak.c", "busy_leak", &[]), work], "15s");
     let text = recording.read(&["leaks"]);
     assert_has(&text.split_whitespace().collect::<Vec<_>>().join(" "), warning);

@@ -14,6 +14,7 @@ pub use tensors::{Cache, DeviceTensors, OnDevices};
 use crate::View;
 use gpuprof_recording::{
     Micros, ProcessId,
+    extension::Gap,
     snapshot::{SnapshotRow, figure, part, root, subject},
 };
 use serde::Serialize;
@@ -159,6 +160,7 @@ impl View<'_> {
         warnings.extend(self.is_filtered().then(|| unused.into()));
         for &process in profile.snapshots.keys() {
             let gaps = profile.tables.gaps().iter().filter(|gap| gap.process == Some(process));
+            let gaps = gaps.filter(|gap| gap.lens.as_deref() != Some(Gap::HEAP_WINDOWS));
             let unread = Some(self.unread_share(process)).filter(|&share| share > NOTABLY_UNREAD).map(|share| {
                 format!("{:.0}% of its objects changed as they were read, or are swapped out, and are missing", 100.0 * share)
             });

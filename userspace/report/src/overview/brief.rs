@@ -25,8 +25,8 @@ pub fn write(view: &View, overview: &Overview, rows: usize, said: &[String], out
     if overview.cpu.is_none() || overview.calls.is_some() {
         return super::write(view, overview, rows, out);
     }
-    let repeated = view.repeated_warning();
-    let is_new = |warning: &&String| !said.contains(warning) && repeated.as_ref() != Some(warning);
+    let repeated = view.repeated_warnings();
+    let is_new = |warning: &&String| !said.contains(warning) && !repeated.contains(warning);
     let warnings: Vec<_> = overview.warnings.iter().filter(is_new).collect();
     // Rows give way first, and then the text of the warnings. A crash or the main finding is never cut.
     let layouts = (2..=rows.max(2)).rev().map(|rows| (rows, true)).chain([(2, false), (1, false)]);

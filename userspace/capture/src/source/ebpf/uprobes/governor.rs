@@ -70,7 +70,8 @@ pub struct Governor {
     allowance_spent: f64,
     /// The share that this lens's do take while they are in. It may be over the whole until a call's cost is known.
     share: f64,
-    windows: u32,
+    /// How many windows and bursts it has opened.
+    pub windows: u32,
     /// The length of the gap after the current window.
     next_gap: f64,
     /// The time without probes that no window stands for yet. It is negative while one stands for time to come.

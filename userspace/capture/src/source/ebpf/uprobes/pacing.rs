@@ -17,7 +17,7 @@ use gpuprof_abi::{
     allocation::{IN_BURST, IN_WINDOW, Totals, WHOLE_WEIGHT},
     event::ExecId,
 };
-use gpuprof_recording::{Lens, ProcessId};
+use gpuprof_recording::{Lens, ProcessId, extension::Gap};
 use rustc_hash::FxHashMap;
 use std::{sync::Arc, time::Duration};
 
@@ -290,7 +290,7 @@ impl Worker {
         for (pid, lens) in due.map(|(&key, _)| key).collect::<Vec<_>>() {
             let cap = 100.0 * self.pacing.as_ref()?.max_overhead;
             let (before, paced) = self.pacing.as_mut()?.step((pid, lens))?;
-            let (process, phase) = (paced.process, paced.governor.phase);
+            let (process, phase, windows) = (paced.process, paced.governor.phase, paced.governor.windows);
             match phase {
                 Phase::Continuous => continue,
                 Phase::Window { weight } | Phase::Burst { weight } => {
@@ -301,19 +301,23 @@ impl Worker {
                 Phase::Gap | Phase::Dropped => self.pause(pid, lens),
             }
             self.pacing.as_mut()?.note_lull();
+            if before == Phase::Continuous {
+                self.report(Event::Coverage { time: now(), pid, process, lens, active: false });
+            }
             let done = match (before, phase) {
                 (Phase::Dropped | Phase::Burst { .. }, _) => continue,
                 (_, Phase::Dropped) if lens == Lens::Heap => {
+                    let text = "the heap lens was dropped, so its totals are too low".into();
+                    self.report(Event::Gap { process: Some(process), lens: Gap::HEAP_WINDOWS.into(), text });
                     "was dropped, so its totals are too low: from then on it counts only blocks that are large enough to be mapped"
                 }
                 (_, Phase::Dropped) => "was dropped, so its figures cover only the time until then",
-                (Phase::Continuous, _) => {
+                (_, Phase::Window { .. }) if windows == 1 => {
                     "went on in short windows, from which bytes allocated and counts are estimated"
                 }
                 _ => continue,
             };
             let name = process_name(pid);
-            self.report(Event::Coverage { time: now(), pid, process, lens, active: false });
             self.report(Event::Notice(format!(
                 "the {lens} lens cost {name} more than {cap:.0}%, and {done}; for what memory is held, see rss, or pass `--max-overhead off`"
             )));
