@@ -34,13 +34,14 @@ fn drops_a_lens_that_costs_too_much(rig: &Rig) {
 
 fn windows_estimate_what_was_allocated(rig: &Rig) {
     require_windows(rig);
-    let recording = rig.attach(&[], &[rig.compile("paced.c", "paced", &[])]);
+    // The windows' weight rests on what samples say a call costs. At the default rate, this short job gives only about 25.
+    let recording = rig.attach(crate::cpu::OFTEN, &[rig.compile("paced.c", "paced", &[])]);
     assert_has(&recording.printed, "in short windows");
     assert_near(
         "bytes",
         recording.lines("heap-allocated").under(&line_of("paced.c", "paced")),
         1_000_000_000,
-        0.3,
+        0.2,
     );
     let heap = &recording.report()["memory"]["heap"];
     assert!(heap["exact"].is_null() && heap["dropped"].is_null(), "{heap}");
