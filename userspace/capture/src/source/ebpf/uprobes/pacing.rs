@@ -215,12 +215,12 @@ impl Pacing {
     }
 
     /// The part of the cap that a lens has in a process.
-    fn part(&self, (pid, lens): Key, is_of_device: bool) -> f64 {
+    fn part(&self, (pid, lens): Key) -> f64 {
         let has_both =
             [Lens::Heap, Lens::Tensor].iter().all(|&lens| self.processes.contains_key(&(pid, lens)));
         match lens {
             _ if self.launchers.have_paused(pid) => PART_BESIDE_LAUNCHES,
-            _ if !has_both || is_of_device => GOVERNED_PART,
+            _ if !has_both => GOVERNED_PART,
             Lens::Heap => GOVERNED_PART * HEAP_BESIDE_TENSORS,
             _ => GOVERNED_PART * (1.0 - HEAP_BESIDE_TENSORS),
         }
@@ -251,7 +251,7 @@ impl Pacing {
         let totals = self.totals.get(self.processes.get(&key)?.exec);
         // As with launches, it takes whole steps to see which lines hold a device's memory.
         let is_of_device = lens == Lens::Tensor && totals.is_some_and(|totals| totals.gpu_calls > 0);
-        let (part, paced) = (self.part(key, is_of_device), self.processes.get_mut(&key)?);
+        let (part, paced) = (self.part(key), self.processes.get_mut(&key)?);
         let calls = totals.map_or(paced.calls, |totals| match lens {
             Lens::Heap => heap_calls(&totals),
             _ => CALLS_PER_TENSOR * totals.tensors,
