@@ -159,7 +159,13 @@ impl Growth {
                 "Find what keeps that line's memory alive: a list or dict that only grows, a tensor kept with its graph \
                  (use .item() or .detach()), or a missing free"
             }
-            Verdict::Fragmentation => allocator_remedy(self.retention.as_ref().map(|it| &*it.allocator)),
+            Verdict::Fragmentation => {
+                let tuning = allocator_remedy(self.retention.as_ref().map(|it| &*it.allocator));
+                // No setting of the allocator stops a variable from growing.
+                let variable =
+                    self.holder.as_ref().map(|it| &it.holder.path).filter(|it| !it.starts_with('['));
+                return Some(variable.map_or(tuning.into(), |path| format!("Bound {path} first. {tuning}")));
+            }
             Verdict::WarmUp if self.sites.is_empty() => return None,
             Verdict::WarmUp => {
                 "It has levelled off. If the level is too high, these are the lines that took the memory"
