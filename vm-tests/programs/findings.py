@@ -1,5 +1,6 @@
 """Programs with one well-known fault each. Usage: findings.py FAULT"""
 
+import json
 import os
 import sys
 import threading
@@ -35,6 +36,13 @@ def churn():
     ready()
     for _ in range(600_000):
         bytes(1000)  # @churn
+
+
+def encoding():
+    """It allocates all the time, but that is a small part of its work."""
+    ready()
+    for number in range(10_000):
+        json.dumps({str(key): [key, number] for key in range(200)})
 
 
 def page_churn():

@@ -12,6 +12,7 @@ use serde_json::Value;
 pub fn add(suite: &mut Suite) {
     add_tests!(suite: lines_are_true, lines_of_c_without_debug_files, gpu_columns_are_true[Cuda], other_tools_agree[Viewers, Go], top_works_in_a_terminal[Terminal]);
     add_tests!(suite: scripts_stream_live, example_scripts_run, source_lines_up_however_it_was_saved_or_started[conda("3.8")]);
+    add_tests!(suite: allocating_amid_real_work_is_no_churn[PyTorch]);
     for (kind, has_line) in [
         ("gil-contention", false),
         ("oversubscribed", false),
@@ -269,6 +270,14 @@ fn source_lines_up_however_it_was_saved_or_started(rig: &Rig) {
             "{text}"
         );
     }
+}
+
+fn allocating_amid_real_work_is_no_churn(rig: &Rig) {
+    let report = rig
+        .attach(LENSES, &[Python::with_packages(), script(rig, "findings.py"), "encoding".into()])
+        .report();
+    assert!(report["memory"]["heap"]["exact"]["count"].as_u64().unwrap() > 100_000, "{}", report["memory"]);
+    assert_eq!(report["findings"], Value::Array(Vec::new()));
 }
 
 fn finds(rig: &Rig, kind: &str, has_line: bool) {

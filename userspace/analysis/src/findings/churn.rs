@@ -7,6 +7,9 @@ use serde::Serialize;
 
 /// Below this many blocks a second, allocating takes no share of the time that is worth winning.
 const LEAST_RATE: f64 = 100_000.0;
+/// A block takes about 40 ns to make and free. With fewer than this many in a second of the line's own CPU time, they are
+/// under a fiftieth of its work, and reusing them would win next to nothing.
+const LEAST_DENSITY: f64 = 500_000.0;
 /// The line must make this share of all blocks: a framework's steady background is nothing that its user can mend.
 const LEAST_SHARE: f64 = 2.0 / 3.0;
 
@@ -31,7 +34,9 @@ pub(super) fn find(view: &View) -> Option<Finding> {
         .max(view.duration() as f64 / 10.0)
         / 1e6;
     let made = top.figures.own as f64;
-    (made > LEAST_RATE * seconds && made > LEAST_SHARE * view.total(blocks) as f64).then(|| {
+    let running = view.sums(Metric::Cpu, Grouping::OwnLine).get(&top.group).map_or(0, |sums| sums.own);
+    let is_flood = made > LEAST_RATE * seconds && made > LEAST_DENSITY * running as f64 / 1e6;
+    (is_flood && made > LEAST_SHARE * view.total(blocks) as f64).then(|| {
         let explanation =
             format!("one line allocates ~{} blocks a second. Reuse them", count(blocks_per_second));
         Finding::new("Allocation churn", explanation, Evidence { blocks_per_second })
