@@ -32,6 +32,10 @@ impl ProbeTime {
         self.total.load(Ordering::Relaxed)
     }
 
+    pub fn is_lull(&self) -> bool {
+        self.lulls.lock().expect("no holder panics").front().is_some_and(|lull| lull.end == u64::MAX)
+    }
+
     /// Says whether there is a lull from this time on.
     pub fn set_lull(&self, time: u64, is_lull: bool) {
         let mut lulls = self.lulls.lock().expect("no holder panics");

@@ -28,7 +28,7 @@ struct Load {
 }
 
 /// Of its first thread, which runs the event loop.
-fn running_seconds(pid: u32) -> Result<f64> {
+fn first_threads_seconds(pid: u32) -> Result<f64> {
     let text = fs::read_to_string(format!("/proc/{pid}/task/{pid}/schedstat"))?;
     Ok(text.split(' ').next().context("a time")?.parse::<f64>()? / 1e9)
 }
@@ -43,9 +43,9 @@ fn load(tools: &Tools, ranks: &[Workload], flags: &[&str]) -> Result<Load> {
     }
     let length = Duration::from_micros(MEASURED.end - MEASURED.start);
     sleep(Duration::from_micros(MEASURED.start));
-    let before = running_seconds(attached.pid())?;
+    let before = first_threads_seconds(attached.pid())?;
     sleep(length);
-    let busy = (running_seconds(attached.pid())? - before) / length.as_secs_f64();
+    let busy = (first_threads_seconds(attached.pid())? - before) / length.as_secs_f64();
     attached.stop()?;
 
     let mut reader = Reader::new(BufReader::new(fs::File::open(&attached.recording)?))?;

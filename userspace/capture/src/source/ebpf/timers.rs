@@ -14,7 +14,6 @@ use crate::{
     now,
     sys::perf::Timer,
 };
-use std::hash::{BuildHasher, RandomState};
 
 /// A period lasts for this many ticks, and for at least this many nanoseconds, since a change interrupts every CPU.
 const TICKS_PER_DRAW: u64 = 12;
@@ -42,8 +41,7 @@ impl Timers {
         }
         let length = SHORTEST_DRAW.max(TICKS_PER_DRAW * self.period);
         let deviation = self.mirrored.take().unwrap_or_else(|| {
-            let random = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-            -*self.mirrored.insert(JITTER.start + random * (JITTER.end - JITTER.start))
+            -*self.mirrored.insert(JITTER.start + fastrand::f64() * (JITTER.end - JITTER.start))
         });
         // A restart loses half a tick on average.
         let rate = 1.0 + deviation + self.period as f64 / length as f64 / 2.0;

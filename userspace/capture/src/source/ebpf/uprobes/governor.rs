@@ -6,7 +6,6 @@
 //! burst now and then while it grows, to show which blocks it keeps.
 
 use super::ledger::Ledger;
-use std::hash::{BuildHasher, RandomState};
 
 const MILLISECOND: f64 = 1e6;
 /// While its probes are in, a process is looked at this often, and more often as its budget runs out.
@@ -45,6 +44,17 @@ pub struct Spent {
     pub part: f64,
     /// What it may spend beyond that, once.
     pub allowance: f64,
+}
+
+impl Spent {
+    /// What the probes added to its time by the clock.
+    fn cost(&self) -> f64 {
+        (self.probes / self.parallelism).min(self.elapsed)
+    }
+
+    fn rate(&self) -> f64 {
+        self.cost() / self.elapsed.max(1.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,11 +114,15 @@ impl Governor {
 
     /// Moves on to the next phase, or stays. Returns the nanoseconds until it must be called again.
     pub fn step(&mut self, spent: &Spent) -> f64 {
-        let cost = (spent.probes / spent.parallelism).min(spent.elapsed);
-        let rate = cost / spent.elapsed.max(1.0);
-        self.ledger.add(spent.elapsed, cost);
-        let excess = (self.ledger.total() - self.budget(spent)).min(cost).max(0.0);
+        self.ledger.add(spent.elapsed, spent.cost());
+        let excess = (self.ledger.total() - self.budget(spent)).min(spent.cost()).max(0.0);
         self.allowance_spent += excess;
+        self.learn(spent);
+        self.choose(spent, excess < spent.cost())
+    }
+
+    /// Updates what the probes are known to take, and the time that went unseen.
+    fn learn(&mut self, spent: &Spent) {
         // A share that cost the lens may have been cut off at the whole, and then does not scale.
         if !matches!(self.phase, Phase::Dropped | Phase::Burst { .. }) {
             self.share *= spent.revision;
@@ -117,17 +131,22 @@ impl Governor {
             // A flood spends the budget in a look or two, and then those must count for nearly all.
             Phase::Continuous => {
                 let uncut = spent.probes / spent.parallelism / spent.elapsed.max(1.0);
-                let gain = (WINDOWS_IN_BUDGET * cost / self.budget(spent)).clamp(0.5, 1.0);
+                let gain = (WINDOWS_IN_BUDGET * spent.cost() / self.budget(spent)).clamp(0.5, 1.0);
                 self.share += (uncut - self.share) * gain;
             }
             Phase::Window { weight } | Phase::Burst { weight } => {
                 // One that was closed late stood for more than it was meant to, so the next ones stand for less.
                 self.unseen -=
                     (weight - 1.0) * (spent.elapsed - self.length) * (1.0 - self.share).max(LEAST_WORK);
-                self.share += (rate - self.share) / 3.0;
+                self.share += (spent.rate() - self.share) / 3.0;
             }
             Phase::Gap | Phase::Dropped => self.unseen += spent.elapsed,
         }
+    }
+
+    /// `had_room` says whether some of the last look's cost was within the budget.
+    fn choose(&mut self, spent: &Spent, had_room: bool) -> f64 {
+        let rate = spent.rate();
         let left = (self.budget(spent) - self.ledger.total()).max(0.0) + spent.allowance
             - self.allowance_spent.min(spent.allowance);
         match self.phase {
@@ -139,7 +158,7 @@ impl Governor {
                 f64::INFINITY
             }
             // A flood that began during a long look seems milder than it is, and windows would count too little of it.
-            Phase::Continuous if spent.elapsed > SHORTEST_WINDOW && excess < cost => SHORTEST_LOOK,
+            Phase::Continuous if spent.elapsed > SHORTEST_WINDOW && had_room => SHORTEST_LOOK,
             // The samples that tell a call's cost arrive during this gap, so only its end can drop the lens.
             Phase::Continuous => {
                 (self.phase, self.next_gap) = (Phase::Gap, LEAST_GAP);
@@ -194,7 +213,7 @@ impl Governor {
 
 /// From a half to one and a half of this length, so that windows keep no step with the target.
 fn jittered(length: f64) -> f64 {
-    length * (0.5 + RandomState::new().hash_one(()) as f64 / u64::MAX as f64)
+    length * (0.5 + fastrand::f64())
 }
 
 #[cfg(test)]
@@ -223,6 +242,7 @@ mod tests {
 
     /// Runs a target for ten minutes. From its fifth second on, it loses `share` of its time while probed.
     fn simulate(share: f64, is_growing: bool) -> Outcome {
+        fastrand::seed(1);
         let (mut governor, mut reported) = (Governor::new(0.1, true), 0.0);
         // For each millisecond, the share of it that was work.
         let mut work = Vec::<f64>::new();
@@ -284,6 +304,7 @@ mod tests {
 
     #[test]
     fn a_flood_loses_the_lens_by_its_first_window_whenever_in_a_look_it_begins() {
+        fastrand::seed(1);
         for onset in (0..100).map(|it| f64::from(it) * MILLISECOND) {
             // Until samples tell otherwise, its calls are taken to cost twice the time that there is.
             let mut governor = Governor::new(0.1, true);

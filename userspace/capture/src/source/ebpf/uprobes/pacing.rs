@@ -77,13 +77,12 @@ pub struct CallCost {
     probe_time: Arc<ProbeTime>,
     /// The calls among which that time is shared out.
     calls: u64,
-    /// While the heap's probes are between windows, neither samples nor calls count.
-    is_lull: bool,
 }
 
 impl CallCost {
+    /// While the heap's probes are between windows, neither samples nor calls count.
     pub fn add_calls(&mut self, count: u64) {
-        self.calls += if self.is_lull { 0 } else { count };
+        self.calls += if self.probe_time.is_lull() { 0 } else { count };
     }
 
     /// For probes that no governor paces, whose samples would otherwise be billed to the calls.
@@ -164,7 +163,7 @@ impl Pacing {
             totals,
             weights,
             counters: Counters::open(probes)?,
-            cost: CallCost { probe_time, calls: 0, is_lull: false },
+            cost: CallCost { probe_time, calls: 0 },
             launchers: Launchers::open(probes, max_overhead)?,
             processes: FxHashMap::default(),
         })
@@ -238,12 +237,12 @@ impl Pacing {
     }
 
     /// CUDA's calls are probed throughout, so a job that makes them has no lull.
-    fn note_lull(&mut self) {
+    fn note_lull(&self) {
         let phases = || self.processes.iter().filter(|it| it.0.1 == Lens::Heap).map(|it| it.1.governor.phase);
-        self.cost.is_lull = phases().any(|phase| phase != Phase::Continuous)
+        let is_lull = phases().any(|phase| phase != Phase::Continuous)
             && !phases().any(|phase| matches!(phase, Phase::Window { .. } | Phase::Burst { .. }))
             && !self.launchers.have_called();
-        self.cost.probe_time.set_lull(now(), self.cost.is_lull);
+        self.cost.probe_time.set_lull(now(), is_lull);
     }
 
     /// Returns the phase before and after.
@@ -300,7 +299,7 @@ impl Worker {
                 }
                 Phase::Gap | Phase::Dropped => self.pause(pid, lens),
             }
-            self.pacing.as_mut()?.note_lull();
+            self.pacing.as_ref()?.note_lull();
             if before == Phase::Continuous {
                 self.report(Event::Coverage { time: now(), pid, process, lens, active: false });
             }
