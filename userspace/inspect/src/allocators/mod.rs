@@ -9,7 +9,7 @@ mod pymalloc;
 pub use pool::Pool;
 
 use crate::{
-    Interpreter, PAGE, PageState, RegionKind,
+    Interpreter, PAGE, PageState, Region, RegionKind,
     memory::Memory,
     ranges::{containing, joined, outside},
 };
@@ -187,7 +187,17 @@ impl Heaps {
     /// that was freed or reused as it was read can seem to have any size.
     pub fn may_be_block(&self, memory: &mut Memory, block: &Range<u64>) -> bool {
         let next_pool = self.pools.get(self.pools.partition_point(|pool| pool.addresses.end <= block.start));
-        if next_pool.is_some_and(|pool| pool.addresses.start + SLACK < block.end) {
+        let next_arena = self.arenas.get(self.arenas.partition_point(|heap| heap.start <= block.start));
+        // An `mmap` object's file may be in several regions, but no other block reaches into a file's.
+        let is_file = |region: &&Region| region.kind == RegionKind::File;
+        let next_file = (memory.region(block.start).filter(is_file).is_none()).then(|| {
+            let regions = memory.target.regions();
+            let later = &regions[regions.partition_point(|it| it.addresses.start <= block.start)..];
+            later.iter().take_while(|it| it.addresses.start < block.end).find(is_file)
+        });
+        let neighbours =
+            [next_pool.map(|it| &it.addresses), next_arena, next_file.flatten().map(|it| &it.addresses)];
+        if block.start == 0 || neighbours.into_iter().flatten().any(|next| next.start + SLACK < block.end) {
             return false;
         }
         // Python's debug allocator has a header of its own before each block.
