@@ -1,4 +1,4 @@
-"""Two lists as a snapshot may read them while they are freed: a stale place for the items, and any capacity."""
+"""Two lists as a snapshot may read them as they are freed: with a stale pointer, and any capacity."""
 
 import ctypes
 import os
