@@ -100,7 +100,11 @@ fn training_agrees_with_the_kernel(rig: &Rig) {
         report["processes"].as_array().unwrap().len() > 10 && resident["processes_at_end"] == 3,
         "{printed}"
     );
-    assert!(number(&resident["peak"]) < 3 * before / 2, "{resident}");
+    // How far its heap grows varies. Each worker is a fork of it, so all three were larger by no more than it was.
+    let shrunk = rig
+        .shell(&format!("awk '/^VmHWM/ {{ most = $2 }} /^VmRSS/ {{ print most - $2 }}' /proc/{pid}/status"));
+    let most = kernels("Rss") + 3 * (shrunk.trim().parse::<u64>().unwrap() << 10);
+    assert!(number(&resident["peak"]) < most + most / 20, "over {most}: {resident}");
 }
 
 fn objects_in_mimalloc_leak_too(rig: &Rig) {
