@@ -3,10 +3,8 @@
 use super::{
     Worker,
     launch_governor::{Costs, LaunchGovernor, Tally, Turn},
-    pacing::{
-        CALLS_PER_GPU_CALL, CALLS_PER_TENSOR, CallCost, cpu_time, heap_calls, process_name, scheduling,
-        stretch,
-    },
+    pacing::{CALLS_PER_GPU_CALL, CALLS_PER_TENSOR, CallCost, cpu_time, heap_calls, process_name},
+    scheduling::Scheduling,
 };
 use crate::{
     Error,
@@ -33,7 +31,7 @@ struct Launcher {
     governor: LaunchGovernor,
     due: u64,
     gpu_calls: u64,
-    scheduling: (u64, u64),
+    scheduling: Scheduling,
     has_paused: bool,
 }
 
@@ -69,7 +67,7 @@ impl Launchers {
                     governor,
                     due,
                     gpu_calls: 0,
-                    scheduling: scheduling(pid),
+                    scheduling: Scheduling::of(pid),
                     has_paused: false,
                 },
             );
@@ -123,7 +121,8 @@ impl Launchers {
         cost.add_calls(
             CALLS_PER_GPU_CALL * (gpu_calls - std::mem::replace(&mut launcher.gpu_calls, gpu_calls)),
         );
-        let of_launch = CALLS_PER_GPU_CALL as f64 * cost.at_most() * stretch(launcher.scheduling, pid);
+        let stretch = Scheduling::of(pid).stretch_since(launcher.scheduling);
+        let of_launch = CALLS_PER_GPU_CALL as f64 * cost.at_most() * stretch;
         let turn = launcher.governor.step(tally, &Costs { of_launch, of_call: cost.likely() });
         launcher.due = tally.time
             + match turn {

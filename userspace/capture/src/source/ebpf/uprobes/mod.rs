@@ -12,6 +12,7 @@ mod links;
 mod pacing;
 mod placement;
 pub mod safety;
+mod scheduling;
 mod sites;
 mod steps;
 mod torch;

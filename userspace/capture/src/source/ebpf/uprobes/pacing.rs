@@ -5,6 +5,7 @@ use super::{
     governor::{Governor, Phase, SHORTEST_LOOK, Spent},
     launch_governor::ALLOWANCE,
     launch_pacing::Launchers,
+    scheduling::Scheduling,
 };
 use crate::{
     Error,
@@ -57,7 +58,7 @@ struct Paced {
     cost: f64,
     /// The time, and its CPU time, when it was first probed.
     start: (u64, u64),
-    scheduling: (u64, u64),
+    scheduling: Scheduling,
     /// The most anonymous memory that it has had at a look since its probes first came out, in KiB.
     most_anonymous: Option<u64>,
 }
@@ -122,23 +123,11 @@ pub fn cpu_time(pid: u32) -> u64 {
     stat.map_or(0, |stat| (stat.utime + stat.stime) * 1_000_000_000 / procfs::ticks_per_second())
 }
 
-/// How long its first thread has run, and how long it has waited for a CPU.
-pub fn scheduling(pid: u32) -> (u64, u64) {
-    let times = procfs::process::Process::new(pid as i32).and_then(|process| process.schedstat());
-    times.map_or((0, 0), |times| (times.sum_exec_runtime, times.run_delay))
-}
-
-/// Where a process has had to share a CPU since its [`scheduling`] was `before`, each moment on it takes longer by the clock.
-pub fn stretch(before: (u64, u64), pid: u32) -> f64 {
-    let (ran, waited) = scheduling(pid);
-    1.0 + waited.saturating_sub(before.1) as f64 / (ran.saturating_sub(before.0) as f64 + 1e7)
-}
-
 impl Paced {
-    /// Its [`stretch`], and how many threads share its time in probes. A pool's threads keep CPUs busy, but if the first
+    /// Its [stretch](Scheduling::stretch_since), and how many threads share its time in probes. A pool's threads keep CPUs busy, but if the first
     /// thread makes the calls, they all wait while that one is in a probe.
     fn load(&self, pid: u32, time: u64, totals: &Totals) -> (f64, f64) {
-        let stretch = stretch(self.scheduling, pid);
+        let stretch = Scheduling::of(pid).stretch_since(self.scheduling);
         let busy = stretch * cpu_time(pid).saturating_sub(self.start.1) as f64 / (time - self.start.0) as f64;
         let most = (totals.stacks + totals.tensors) as f64 / totals.on_first_thread.max(1) as f64;
         (stretch, busy.min(most).max(1.0))
@@ -185,7 +174,7 @@ impl Pacing {
                     calls: 0,
                     cost: USUAL_COST,
                     start: (looked, cpu_time(pid)),
-                    scheduling: scheduling(pid),
+                    scheduling: Scheduling::of(pid),
                     most_anonymous: None,
                 },
             );
