@@ -58,6 +58,8 @@ def training(keep=False):
     for _ in steps():
         loss = step()
         losses.append(loss if keep else loss.item())
+        # At full speed it makes nearly as many tensors as the default cap allows.
+        time.sleep(0.02)
 
 
 def losses():
