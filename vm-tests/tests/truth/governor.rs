@@ -20,8 +20,7 @@ fn drops_a_lens_that_costs_too_much(rig: &Rig) {
     wait_until("the probes to go", || !crate::safety::has_probes(target.pid()));
     target.succeed();
     gpuprof.succeed();
-    let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let [report, stats] = [recording.full_report(), recording.read(&["stats"])].map(words);
+    let (report, stats) = (recording.full_report(), recording.read(&["stats"]));
     assert_has(&report, "peak and live are not available");
     assert_has(&report, "Heap too low, since the lens was dropped");
     assert_has(&stats, "heap too low, since the lens was dropped");

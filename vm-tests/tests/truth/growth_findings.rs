@@ -82,7 +82,7 @@ fn assert_native_leak(rig: &Rig, work: &str, warning: &str) {
     crate::governor::require_windows(rig);
     let recording = attach_for(rig, &[&rig.compile("busy_leak.c", "busy_leak", &[]), work], "15s");
     let text = recording.read(&["leaks"]);
-    assert_has(&text.split_whitespace().collect::<Vec<_>>().join(" "), warning);
+    assert_has(&text, warning);
     recording.stacks("rss-live").assert_mostly(0.8, &["use_temporary ("]);
     assert_eq!(label(&growth(&recording)["own_line"]), line_of("busy_leak.c", "lose"), "{text}");
 }
