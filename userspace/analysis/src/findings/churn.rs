@@ -34,9 +34,11 @@ pub(super) fn find(view: &View) -> Option<Finding> {
         .max(view.duration() as f64 / 10.0)
         / 1e6;
     let made = top.figures.own as f64;
-    let running = view.sums(Metric::Cpu, Grouping::OwnLine).get(&top.group).map_or(0, |sums| sums.own);
-    let is_flood = made > LEAST_RATE * seconds && made > LEAST_DENSITY * running as f64 / 1e6;
-    (is_flood && made > LEAST_SHARE * view.total(blocks) as f64).then(|| {
+    let running = || view.sums(Metric::Cpu, Grouping::OwnLine).get(&top.group).map_or(0, |sums| sums.own);
+    let is_churn = made > LEAST_RATE * seconds
+        && made > LEAST_SHARE * view.total(blocks) as f64
+        && made > LEAST_DENSITY * running() as f64 / 1e6;
+    is_churn.then(|| {
         let explanation =
             format!("one line allocates ~{} blocks a second. Reuse them", count(blocks_per_second));
         Finding::new("Allocation churn", explanation, Evidence { blocks_per_second })
