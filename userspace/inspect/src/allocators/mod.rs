@@ -9,7 +9,7 @@ mod pymalloc;
 pub use pool::Pool;
 
 use crate::{
-    Interpreter, PAGE, PageState, Region, RegionKind,
+    Interpreter, PAGE, PageState, RegionKind,
     memory::Memory,
     ranges::{containing, joined, outside},
 };
@@ -79,6 +79,17 @@ fn is_in_library(memory: &Memory, address: u64, name: &str) -> bool {
         .region(address)
         .and_then(|region| region.path.rsplit('/').next())
         .is_some_and(|file| file.starts_with(name))
+}
+
+/// The first mapping of a file that a block runs into from outside. An `mmap` object's own file may be in several regions.
+fn file_reached<'a>(memory: &Memory<'a>, block: &Range<u64>) -> Option<&'a Range<u64>> {
+    if memory.region(block.start).is_some_and(|it| it.kind == RegionKind::File) {
+        return None;
+    }
+    let regions = memory.target.regions();
+    let later = &regions[regions.partition_point(|it| it.addresses.start <= block.start)..];
+    let mut reached = later.iter().take_while(|it| it.addresses.start < block.end);
+    reached.find(|it| it.kind == RegionKind::File).map(|it| &it.addresses)
 }
 
 impl Heaps {
@@ -188,15 +199,7 @@ impl Heaps {
     pub fn may_be_block(&self, memory: &mut Memory, block: &Range<u64>) -> bool {
         let next_pool = self.pools.get(self.pools.partition_point(|pool| pool.addresses.end <= block.start));
         let next_arena = self.arenas.get(self.arenas.partition_point(|heap| heap.start <= block.start));
-        // An `mmap` object's file may be in several regions, but no other block reaches into a file's.
-        let is_file = |region: &&Region| region.kind == RegionKind::File;
-        let next_file = (memory.region(block.start).filter(is_file).is_none()).then(|| {
-            let regions = memory.target.regions();
-            let later = &regions[regions.partition_point(|it| it.addresses.start <= block.start)..];
-            later.iter().take_while(|it| it.addresses.start < block.end).find(is_file)
-        });
-        let neighbours =
-            [next_pool.map(|it| &it.addresses), next_arena, next_file.flatten().map(|it| &it.addresses)];
+        let neighbours = [next_pool.map(|it| &it.addresses), next_arena, file_reached(memory, block)];
         if block.start == 0 || neighbours.into_iter().flatten().any(|next| next.start + SLACK < block.end) {
             return false;
         }
