@@ -76,11 +76,17 @@ def a_range_is_the_one_dragged():
     assert total() < summary()["total"]
 
 
+def draws_start():
+    """Other frames have that word in their names, such as the kernel's `vma_start_read`."""
+    labels = page.run("return [...document.querySelectorAll('#flame button')].map((it) => it.textContent)")
+    return any(label.startswith("_start (") for label in labels)
+
+
 def flame_graph():
     page.open("view=flame")
     whole, width = summary()["total"], page.box(page.find("#flame"))["width"]
     assert page.is_on_screen(page.find("#flame button", "known_costs.py"))
-    assert "_start" not in page.text("#flame")
+    assert not draws_start()
     label = page.find("#flame button", "compute (known_costs.py:").text
     part = summary("--focus", label.split(" (")[1].rstrip(")") + r"\)")["total"]
 
@@ -105,7 +111,7 @@ def flame_graph():
     page.wait(lambda: page.run("return document.body.dataset.drawn.includes('zoom')"))
     assert share() > 0.99
     page.choose("#frames", "mixed")
-    assert "_start" in page.text("#flame")
+    assert draws_start()
     return label, part
 
 
