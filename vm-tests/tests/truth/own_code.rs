@@ -6,7 +6,7 @@ use serde_json::Value;
 use std::fs;
 
 pub fn add(suite: &mut Suite) {
-    add_tests!(suite: an_installed_application_is_own, a_zipapp_has_its_text, a_pth_file_is_not_own, an_unrelated_file_is_not_shown);
+    add_tests!(suite: an_installed_application_is_own, a_zipapp_has_its_text, a_pth_file_is_not_own, an_unrelated_file_is_not_shown, nvidias_driver_is_not_own_anywhere);
     add_tests!(suite: a_cell_has_its_number_and_text[Libraries], a_bundles_standard_library_is_not_own[Libraries]);
     add_tests!(suite: perf_maps_and_jitdumps_give_names, numbas_functions_have_names[Libraries]);
 }
@@ -53,6 +53,16 @@ fn a_zipapp_has_its_text(rig: &Rig) {
     fs::write(rig.path("app/cli.py"), MAIN).unwrap();
     rig.shell("/usr/bin/python3 -m zipapp --compress --main cli:main app && rm -r app");
     assert_hottest(&rig.run(CPU, &["/usr/bin/python3", "app.pyz"]), "app.pyz/cli.py", true);
+}
+
+/// Kubernetes and Apptainer mount the driver outside the system's directories, and a job that is bound by its GPU spins in it.
+fn nvidias_driver_is_not_own_anywhere(rig: &Rig) {
+    for (name, is_own) in [("libcuda.so.580.178.04", false), ("libcuda_ops.so", true)] {
+        let library = rig.compile("native.c", name, &["-shared", "-fPIC"]);
+        let job = format!("import ctypes; ctypes.CDLL('{library}').crunch(500)");
+        let row = hottest(&rig.run(CPU, &["/usr/bin/python3", "-c", &job]));
+        assert_eq!(row["file"] != "<string>", is_own, "{row}");
+    }
 }
 
 fn a_pth_file_is_not_own(rig: &Rig) {

@@ -5,13 +5,16 @@ use gpuprof_recording::is_toolchain_source;
 use gpuprof_symbols::Function;
 use std::path::Path;
 
-const SYSTEM_DIRECTORIES: [&str; 18] = [
+const SYSTEM_DIRECTORIES: [&str; 23] = [
     "/bin",
     "/lib",
     "/lib32",
     "/lib64",
     "/nix/store",
+    "/opt/amazon",
+    "/opt/hpcx",
     "/opt/intel",
+    "/opt/nvidia",
     "/sbin",
     "/snap",
     "/usr/bin",
@@ -22,8 +25,30 @@ const SYSTEM_DIRECTORIES: [&str; 18] = [
     "/usr/libexec",
     "/usr/local/include",
     "/usr/local/lib",
+    "/usr/local/lib64",
+    "/usr/local/nvidia",
     "/usr/sbin",
     "/usr/share",
+];
+
+/// NVIDIA's libraries lie wherever a container's runtime or a cluster's modules have put them. Each of these begins a name.
+const NVIDIA_LIBRARIES: [&str; 16] = [
+    "libcublas",
+    "libcuda.so",
+    "libcudart",
+    "libcudnn",
+    "libcufft",
+    "libcufile",
+    "libcupti",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libnccl",
+    "libnvJitLink",
+    "libnvidia-",
+    "libnvinfer",
+    "libnvrtc",
+    "libnvshmem",
 ];
 
 /// Packages whose commands are there to run someone else's code.
@@ -65,6 +90,10 @@ const LAUNCHERS: [&str; 32] = [
 /// What every program starts with.
 const STARTUP_FUNCTIONS: [&str; 4] = ["_start", "_start_c", "__libc_start_main", "__libc_start_call_main"];
 
+fn is_nvidias(name: &str) -> bool {
+    name.contains(".so") && NVIDIA_LIBRARIES.iter().any(|start| name.starts_with(start))
+}
+
 fn is_in_library_directory(path: &Path) -> bool {
     let names: Vec<_> = path.iter().map(|name| name.to_string_lossy()).collect();
     let is_standard_library = |pair: &[std::borrow::Cow<str>]| {
@@ -91,6 +120,7 @@ pub fn is_installed(root: &ProcessRoot, path: &Path) -> bool {
     !path.is_absolute()
         || root.bundle().is_some_and(|bundle| path.starts_with(bundle))
         || is_in_library_directory(path)
+        || path.file_name().is_some_and(|name| is_nvidias(&name.to_string_lossy()))
         || path.ancestors().skip(1).any(is_in_environment)
 }
 
