@@ -17,7 +17,7 @@ pub fn add(suite: &mut Suite) {
     add_tests!(suite: buffers_count_once_for_their_owners[PyTorch], a_training_job_is_explained[PyTorch], glibc_agrees_with_mallinfo2, a_growing_heap_keeps_its_holes, it_needs_no_root);
     add_tests!(suite: jemalloc_agrees_with_its_statistics[Debian(&["libjemalloc-dev"])], mimalloc_agrees_with_its_statistics[Debian(&["libmimalloc-dev"])], arrows_allocators_are_read[PyTorch], types_agree_with_a_census[PyTorch], a_sample_estimates_a_large_container);
     add_tests!(suite: it_brings_no_page_in_and_copies_none, a_diff_names_the_mebibyte_that_grew, a_holder_is_followed_to_another_path);
-    add_tests!(suite: churn_invents_no_holder, a_torn_list_claims_no_other_memory, corrupt_objects_end_the_walk, an_unknown_python_costs_only_its_objects[conda("2.7")]);
+    add_tests!(suite: churn_invents_no_holder, a_torn_list_claims_no_other_memory, a_modules_state_is_no_object, corrupt_objects_end_the_walk, an_unknown_python_costs_only_its_objects[conda("2.7")]);
 }
 
 fn snapshot(rig: &Rig, job: &Running, flags: &[&str]) -> Value {
@@ -326,6 +326,12 @@ fn a_torn_list_claims_no_other_memory(rig: &Rig) {
     let found = snapshot(rig, &rig.start(&["/usr/bin/python3", &rig.copy("torn_lists.py")]), &[]);
     let large = rows(&found, "holders").iter().filter(|&holder| bytes(holder) > 3 * MIB / 2);
     assert_eq!(large.map(|holder| &holder["path"]).collect::<Vec<_>>(), ["__main__.kept"]);
+}
+
+/// The state of `_lsprof` begins with three types, which looks like a tuple of millions of items. PyTorch imports it.
+fn a_modules_state_is_no_object(rig: &Rig) {
+    let job = rig.start(&["/usr/bin/python3", "-uc", "import _lsprof; print('ready'); input()"]);
+    assert_eq!(snapshot(rig, &job, &["--max-objects", "1000000"])["warnings"], serde_json::json!([]));
 }
 
 fn corrupt_objects_end_the_walk(rig: &Rig) {

@@ -6,7 +6,10 @@ use super::{
     names::Names,
     types::{Kind, Type, TypeId},
 };
-use crate::{graph::NameId, memory::Memory};
+use crate::{
+    graph::NameId,
+    memory::{Memory, is_pointer},
+};
 use gpuprof_abi::python::Layout;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -84,6 +87,16 @@ impl<'a, 'b> Reader<'a, 'b> {
         self.object(address).or_else(|| {
             self.memory.forget(address);
             self.object(address)
+        })
+    }
+
+    /// As [`Self::object`], for a word that may point at anything. Two pointers, the second to a type, look like an object's
+    /// header where a program that is not position-independent has its heap, below 4 GiB. Many modules' states begin so.
+    pub fn guessed_object(&mut self, address: u64) -> Option<Object> {
+        self.object(address).filter(|it| {
+            it.references == UNCOUNTED
+                || !is_pointer(it.references)
+                || self.memory.region(it.references).is_none()
         })
     }
 

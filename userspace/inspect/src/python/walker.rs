@@ -218,7 +218,7 @@ impl<'a, 'b> Walker<'a, 'b> {
             _ => {}
         }
         let found = if role == Role::Guess {
-            self.reader.object(target)
+            self.reader.guessed_object(target)
         } else {
             self.reader.expected_object(target)
         };
