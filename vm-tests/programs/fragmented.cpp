@@ -1,11 +1,13 @@
 // Fills and fragments PyTorch's real CUDA caching allocator, prints its own figures for device 1, and waits.
+// Given a path, it opens that as the driver opens its device, and forks a worker.
 #include "truth.h"
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <fcntl.h>
 #include <vector>
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
-int main() {
+int main(int count, char **arguments) {
     setlinebuf(stdout);
     caching::init(2);
     cudaSetDevice(1);
@@ -25,6 +27,7 @@ int main() {
                allocated.current, reserved.current, reserved.current - allocated.current,
                stats.inactive_split_bytes[0].current, allocated.peak, reserved.peak, stats.num_alloc_retries, stats.num_ooms);
     }
+    if (count > 1 && open(arguments[1], O_CREAT | O_RDWR, 0600) >= 0 && fork() == 0) pause();
     ready();
     try {
         caching::raw_alloc(size_t(20) << 30);

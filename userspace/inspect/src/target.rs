@@ -30,6 +30,11 @@ pub trait Target {
 
     /// Whether the Python file of this name is the user's own.
     fn is_own_code(&self, file: &str) -> bool;
+
+    /// Whether it was forked after its parent started CUDA. What it has on a device is then only its parent's addresses.
+    fn came_after_cuda(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

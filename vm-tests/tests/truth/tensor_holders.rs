@@ -90,6 +90,10 @@ fn the_cache_equals_its_own_statistics(rig: &Rig) {
         assert_eq!(lasting(&process["devices"]), lasting(&expected), "{found}");
     }
 
+    rig.shell("mkdir -p dev");
+    let (_job, _, found) = snapshot_of(rig, &[&program, "dev/nvidia-uvm"]);
+    assert_eq!([0, 1].map(|index| &found["processes"][index]["tensors"]), [&expected, &json!([])]);
+
     let (_job, _, found) =
         snapshot_of(rig, &["env", "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync", &program]);
     assert_eq!(found["processes"][0]["tensors"], json!([]));

@@ -17,6 +17,7 @@ mod root;
 mod table;
 
 pub use address_space::{AddressSpace, Backing, MappedFile, Region};
+pub use cuda_fork::came_after_cuda;
 pub use identity::{environment, identify, names, read_from_memory};
 pub use interpreter::Python;
 pub use mapped::Mapped;

@@ -4,7 +4,7 @@ use super::Guard;
 use crate::{
     process::{
         AddressSpace, Backing, LiveMemory, Mapped, MappedFile, Modules, PageMap, ProcessRoot, Python,
-        read_from_memory,
+        came_after_cuda, read_from_memory,
     },
     recorder::{is_own_python, python_path},
 };
@@ -27,6 +27,7 @@ pub struct LiveTarget<'a> {
     files: Vec<Option<MappedFile>>,
     space: AddressSpace,
     root: Arc<ProcessRoot>,
+    came_after_cuda: bool,
     pub python: Option<Python>,
 }
 
@@ -107,6 +108,7 @@ impl<'a> LiveTarget<'a> {
             python: Python::find(tid, &space),
             space,
             root,
+            came_after_cuda: came_after_cuda(tid) == Some(true),
         })
     }
 
@@ -131,6 +133,10 @@ fn moved(addresses: Range<u64>, bias: u64) -> Range<u64> {
 }
 
 impl Target for LiveTarget<'_> {
+    fn came_after_cuda(&self) -> bool {
+        self.came_after_cuda
+    }
+
     fn regions(&self) -> &[Region] {
         &self.regions
     }

@@ -129,7 +129,9 @@ pub fn rows(memory: &mut Memory, has_tensors: bool, gaps: &mut Vec<String>) -> V
         let allocator = memory.word(variable)?;
         Some((allocator, class_name(memory, allocator)?))
     });
-    let Some((allocator, class)) = found else { return Vec::new() };
+    let Some((allocator, class)) = found.filter(|_| !memory.target.came_after_cuda()) else {
+        return Vec::new();
+    };
     if class != NATIVE_CLASS {
         gaps.push("PyTorch does not use its native CUDA allocator, so what it has cached is unknown".into());
         return Vec::new();

@@ -336,6 +336,9 @@ impl<'a, 'b> Walker<'a, 'b> {
         self.visited.insert(address);
         let mut contents = std::mem::take(&mut self.contents);
         let is_whole = native::read(self.reader.memory, self.heaps, address, &mut contents).is_some();
+        contents
+            .storage
+            .take_if(|it| !native::is_on_host(it.0) && self.reader.memory.target.came_after_cuda());
         self.unread_tensors += u64::from(!is_whole && origin.mode != Mode::Searched);
         self.read_tensors += u64::from(is_whole && contents.references.is_empty());
         self.roles.on_native(self.reader.memory, address, &contents, origin.weight);
