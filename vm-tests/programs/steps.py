@@ -56,7 +56,7 @@ def training():
         with timed("data"):
             batch = next(batches)
         with timed("forward"), torch.profiler.record_function("the model"):
-            loss = torch.nn.functional.mse_loss(model(batch), batch)
+            loss = torch.nn.functional.mse_loss(model(batch), batch)  # @loss
         with timed("backward"):
             loss.backward()
         with timed("optimizer"):

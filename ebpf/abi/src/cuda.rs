@@ -4,6 +4,7 @@
 use crate::{
     event::{Header, Who},
     stack_cache::CacheLookup,
+    steps::StepContext,
 };
 
 /// Six or eight come in registers, and the rest on the stack.
@@ -103,6 +104,8 @@ shared! {
         /// The address that it returns to.
         pub caller: u64,
         pub lookup: CacheLookup,
+        /// As a stack has it, since one that is found in the cache is not sent.
+        pub step: StepContext,
         pub arguments: [u64; ARGUMENTS],
         pub read: [u64; 2],
     }

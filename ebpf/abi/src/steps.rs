@@ -77,7 +77,7 @@ shared! {
         pub text: [u8; RANGE_NAME],
     }
 
-    /// What goes with every stack.
+    /// What goes with every stack and every CUDA call.
     #[derive(Default)]
     #[cfg_attr(feature = "user", derive(serde::Serialize, serde::Deserialize))]
     pub struct StepContext {

@@ -9,6 +9,7 @@ use crate::{
     settings::{count, stopped},
     stack::{send_memory_stack, send_stack},
     stack_cache::{Scratch, look_up_stack},
+    steps::describe_step,
     task::{Task, profiled, thread_key},
 };
 use aya_ebpf::{
@@ -212,6 +213,7 @@ pub extern "C" fn send_call(caller: *mut Caller, result: u32, address: u64, stac
             (call.result, call.caller, call.lookup) = (result.into(), address, caller.scratch.lookup);
             (call.queued, call.kernel) = (queued, caller.kernel);
             (call.arguments, call.read) = (caller.arguments, [caller.read(0), caller.read(1)]);
+            describe_step(Task::current().0, &raw mut call.step);
             write_thread_name(&mut call.name);
             true
         });

@@ -5,7 +5,7 @@ use gpuprof_vm_tests::*;
 use serde_json::Value;
 
 pub fn add(suite: &mut Suite) {
-    add_tests!(suite: a_plain_training_loop[PyTorch], an_inference_loop[PyTorch], any_loop_by_its_line, a_checkpoint_keeps_its_path[PyTorch]);
+    add_tests!(suite: a_plain_training_loop[PyTorch], a_cached_stack_keeps_its_forward[PyTorch], an_inference_loop[PyTorch], any_loop_by_its_line, a_checkpoint_keeps_its_path[PyTorch]);
     add_tests!(suite: a_pool_with_two_callers_is_not_guessed[Libraries]);
     for trainer in ["hugging_face", "lightning"] {
         suite.add(format!("steps::trainers::{trainer}"), &[Trainers], move |rig| a_trainer(rig, trainer));
@@ -63,6 +63,17 @@ fn a_plain_training_loop(rig: &Rig) {
         check.args(["check", "--max-step", &format!("{budget}us")]).arg(&recording.path);
         assert_eq!(Running::start(&mut check).finish().status.code(), Some(status));
     }
+}
+
+/// Nearly all of these tensors' stacks come from the stack cache, as do those of a GPU's launches.
+fn a_cached_stack_keeps_its_forward(rig: &Rig) {
+    let flags = ["--lenses", "tensor,steps", "--max-overhead", "off"];
+    let recording = rig.attach(&flags, &[&Python::with_packages(), &rig.copy("steps.py"), "training"]);
+    let words = ["summary", "--metric", "tensor-count", "--by", "own-line", "--focus", "evaluate_function"];
+    let backward = json(&recording, &words);
+    let rows = backward["rows"].as_array().unwrap().iter().filter(|row| row["own"] != 0);
+    let lines: Vec<_> = rows.map(label).collect();
+    assert_eq!(lines, [line_of("steps.py", "forward"), line_of("steps.py", "loss")], "{backward}");
 }
 
 fn an_inference_loop(rig: &Rig) {

@@ -26,7 +26,10 @@ use crate::{
     recorder::Output,
     stack::{Codes, RawStack, StackKey},
 };
-use gpuprof_abi::event::{Action, Who};
+use gpuprof_abi::{
+    event::{Action, Who},
+    steps::StepContext,
+};
 use gpuprof_inspect::Inventory;
 use gpuprof_recording::{Ending, MetricId, Moment, extension::MetricDefinition};
 
@@ -111,6 +114,8 @@ pub struct Site<'a> {
     pub stack: StackKey,
     /// `None` if the stack was lost, or came from the stack cache.
     pub raw: Option<&'a RawStack>,
+    /// `None` if the stack was lost.
+    pub step: Option<StepContext>,
     /// The file whose code called the innermost function.
     pub caller: Option<&'a Module>,
     /// The code objects that `raw` refers to.

@@ -134,6 +134,10 @@ impl Pipeline {
             stack,
             caller: raw.as_ref().and_then(|_| self.stacks.last_caller(process)),
             raw: raw.as_deref(),
+            step: match action {
+                Action::CudaCall(call) => Some(call.step),
+                _ => raw.as_ref().map(|raw| raw.step),
+            },
             codes: &self.stacks.codes,
         };
         for lens in self.lenses.iter_mut().filter(|_| stack != StackKey::LOST) {

@@ -163,13 +163,13 @@ impl Steps {
 impl Lens for Steps {
     fn add_context(&mut self, site: &Site, out: &mut Output) -> StackKey {
         let mut stack = site.stack;
-        if let Some(raw) = site.raw
-            && let Some(Place { frames, module }) = self.place(raw.step.forward, out)
+        if let Some(step) = site.step
+            && let Some(Place { frames, module }) = self.place(step.forward, out)
         {
             let (frames, module) = (frames.clone(), module.clone());
-            stack = out.records.within(stack, Context::Forward { place: raw.step.forward, frames, module });
+            stack = out.records.within(stack, Context::Forward { place: step.forward, frames, module });
         }
-        let is_current = |process: &&Marked| site.raw.is_none_or(|raw| raw.step.spell == process.spell);
+        let is_current = |process: &&Marked| site.step.is_none_or(|step| step.spell == process.spell);
         let ranges =
             self.processes.get(&site.who.exec).filter(is_current).and_then(|it| it.ranges.get(&site.who.tid));
         ranges
