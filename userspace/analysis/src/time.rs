@@ -77,11 +77,13 @@ fn describe(reason: Reason) -> &'static str {
     }
 }
 
-/// What a wait was for. The kernel takes a wait for other ranks for one on a lock or a socket.
+/// What a wait was for. The kernel takes a wait for other ranks, or for a backward pass, for one on a lock or a socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WaitFor {
     Collective,
+    /// For a device, PyTorch runs the backward pass on a thread of its own.
+    Backward,
     #[serde(untagged)]
     Kernel(Reason),
 }
@@ -90,6 +92,7 @@ impl WaitFor {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Collective => "waiting in a collective",
+            Self::Backward => "waiting for autograd",
             Self::Kernel(reason) => describe(reason),
         }
     }

@@ -212,11 +212,19 @@ impl View<'_> {
             && tables.leaf_first(stack).any(|frame| tables[frame].kind == FrameKind::Python)
     }
 
+    /// Whether a thread has handed a backward pass to autograd's threads. They wait in the same queue when they are idle.
+    fn awaits_backward(&self, stack: StackId) -> bool {
+        let has = |start| self.has_frame(stack, |name, _| name.starts_with(start));
+        has("torch::autograd::ReadyQueue::pop") && has("torch::autograd::Engine::execute")
+    }
+
     /// What a wait under this stack was for.
     pub fn wait_for(&self, reason: Reason, stack: StackId) -> crate::WaitFor {
         let may_be_peers = matches!(reason, Reason::Lock | Reason::Io | Reason::Sleep);
         if may_be_peers && self.is_in_collective(stack) {
             crate::WaitFor::Collective
+        } else if reason == Reason::Lock && self.awaits_backward(stack) {
+            crate::WaitFor::Backward
         } else {
             crate::WaitFor::Kernel(reason)
         }
