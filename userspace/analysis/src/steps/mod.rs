@@ -37,7 +37,7 @@ pub struct Steps {
     pub median_us: Micros,
     pub p99_us: Micros,
     pub longest_us: Micros,
-    /// The median of the last third of them, over that of the first.
+    /// The length of the last third of them, over that of the first.
     pub trend: Option<f64>,
     pub phases: BTreeMap<Phase, PhaseFigures>,
     pub slow: Option<Slow>,
@@ -113,6 +113,17 @@ impl Loop<'_> {
     }
 }
 
+/// The least change that both the median and the mean show. One long step moves the mean. The median leaps where short and long
+/// steps take turns, as they do behind a DataLoader's workers.
+fn trend(lengths: &[Micros]) -> Option<f64> {
+    let third = (lengths.len() >= FEWEST_FOR_TREND).then_some(lengths.len() / 3)?;
+    let ratio =
+        |of: fn(&[Micros]) -> f64| of(&lengths[lengths.len() - third..]) / of(&lengths[..third]).max(1.0);
+    let by_median = ratio(|part| quantile(part.iter().copied(), 0.5) as f64);
+    let by_mean = ratio(|part| part.iter().map(|&length| length as f64).sum());
+    Some(1f64.clamp(by_median.min(by_mean), by_median.max(by_mean)))
+}
+
 impl View<'_> {
     /// Why there are no steps, as a sentence for the user.
     pub fn why_no_steps(&self) -> String {
@@ -125,8 +136,6 @@ impl View<'_> {
     pub fn steps(&self, loops: &[Loop], rows: usize) -> Option<Steps> {
         let (tables, (main, others)) = (&self.profile.tables, loops.split_first()?);
         let (steps, process) = (&main.steps[..], tables[main.at.thread].process);
-        let median = |steps| quantile(lengths(steps), 0.5) as f64;
-        let third = steps.len() / 3;
         let other = |it: &Loop| OtherLoop {
             process: self.process_label(tables[it.at.thread].process),
             steps: it.steps.len(),
@@ -154,8 +163,7 @@ impl View<'_> {
             median_us: main.median(),
             p99_us: quantile(lengths(steps), 0.99),
             longest_us: quantile(lengths(steps), 1.0),
-            trend: (steps.len() >= FEWEST_FOR_TREND)
-                .then(|| median(&steps[steps.len() - third..]) / median(&steps[..third]).max(1.0)),
+            trend: trend(&lengths(steps).collect::<Vec<_>>()),
             phases: self.phases(main),
             slow: self.slow_steps(main, rows),
             gpu: self.gpu_limit(main, rows),
@@ -208,5 +216,20 @@ impl View<'_> {
             *peak = Some(held).max(*peak);
         }
         phases
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trend_is_neither_one_long_step_nor_steps_that_take_turns() {
+        let of = |length: fn(u64) -> Micros| trend(&(0..99).map(length).collect::<Vec<_>>()).unwrap();
+        assert_eq!(of(|step| if step < 50 { 100 } else { 150 }), 1.5);
+        assert_eq!(of(|step| if step == 90 { 9000 } else { 100 }), 1.0);
+        // The turns fall out of phase halfway, so that the first third has one more long step than the last.
+        let turns = of(|step| if (step % 2 == 0) == (step < 50) { 480 } else { 20 });
+        assert!((0.9..1.0).contains(&turns), "{turns}");
     }
 }
