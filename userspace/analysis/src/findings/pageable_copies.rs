@@ -51,8 +51,9 @@ fn worst(view: &View) -> Option<(Group, Evidence, f64)> {
         .then_some((top.group, found, share))
 }
 
-pub(super) fn line(view: &View) -> Option<Group> {
-    worst(view).map(|found| found.0)
+/// With the time for which it waited.
+pub(super) fn line(view: &View) -> Option<(Group, Micros)> {
+    worst(view).map(|found| (found.0, found.1.wait_us))
 }
 
 pub(super) fn find(view: &View) -> Option<Finding> {

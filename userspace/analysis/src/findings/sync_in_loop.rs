@@ -36,12 +36,15 @@ fn only_uploads(view: &View, line: &Group) -> bool {
     directions.contains(&Direction::HostToDevice) && !directions.contains(&Direction::DeviceToHost)
 }
 
-/// Whether the host queues more straight after each wait, as when it reads one loss in a long step.
-fn refills_at_once(view: &View, line: &Group, waits: &Waiting) -> bool {
+/// Whether the host queues more straight after each wait, as when it reads one loss in a long step. The device's idle time in
+/// `copying` is the fault of another line, and would remain without this one.
+fn refills_at_once(view: &View, line: &Group, waits: &Waiting, copying: Micros) -> bool {
     let sites = view.profile.gpu.times.values().flat_map(|device| &device.idle_after);
     let here = sites.filter(|(site, _)| view.is_on(line, site.0, site.1));
     let (count, idle) = here.fold((0, 0u64), |sums, (_, it)| (sums.0 + it.0, sums.1.saturating_add(it.1)));
-    idle.checked_div(count).is_some_and(|mean| mean < waits.wait_us / waits.calls / LEAST_IDLE)
+    idle.saturating_sub(copying)
+        .checked_div(count)
+        .is_some_and(|mean| mean < waits.wait_us / waits.calls / LEAST_IDLE)
         && launches_beside(view, line) / waits.calls >= STEP_LAUNCHES
 }
 
@@ -72,9 +75,9 @@ pub(super) fn find(view: &View) -> Option<Finding> {
         let is_in_loop = view.total(Metric::GpuLaunches) == 0 || view.wait_rounds(line) >= FEWEST_CALLS;
         is_in_loop
             && !is_thrash
-            && !refills_at_once(view, line, it)
+            && !refills_at_once(view, line, it, pageable.as_ref().map_or(0, |it| it.1))
             && !is_only_copying(line)
-            && pageable.as_ref() != Some(line)
+            && pageable.as_ref().is_none_or(|it| it.0 != *line)
     })?;
     let remedy = match only_uploads(view, &group) {
         true => "copy from pinned memory, with non_blocking=True",
