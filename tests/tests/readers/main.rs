@@ -3,6 +3,7 @@
 mod agreement;
 mod comparing;
 mod defined_metrics;
+mod device_growth;
 mod expansion;
 mod filters;
 mod format;

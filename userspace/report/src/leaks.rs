@@ -135,6 +135,8 @@ fn pool(view: &View, growth: &PoolGrowth, out: &mut Terminal) {
         }
         _ => format!("{what} were seen for {}.", time(growth.observed_us)),
     });
+    growth.cause().iter().for_each(|cause| out.paragraph(&format!("{cause}.")));
+    growth.stored_at.iter().for_each(|row| crate::rows::own_line(view, "stored at", row, out));
     if let Some(left) = growth.seconds_left {
         out.paragraph(&format!(
             "At this rate the device would be full in {}.",
@@ -145,6 +147,7 @@ fn pool(view: &View, growth: &PoolGrowth, out: &mut Terminal) {
     lines(view, growth.pool, &growth.sites, out);
     match growth.verdict {
         Verdict::Fragmentation => out.paragraph("PyTorch's cache cannot reuse its blocks. Try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or fewer distinct shapes."),
+        _ if let Some(remedy) = growth.remedy() => out.paragraph(&format!("{remedy}.")),
         _ if growth.sites.is_empty() => {}
         Verdict::Leak if growth.pool == Pool::Tensor => out.paragraph(
             "Find what keeps the first line's memory alive: a list or dict that only grows, a tensor kept with its graph \

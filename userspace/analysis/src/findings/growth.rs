@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::{
-    Group, View,
+    Group, Row, View,
     leaks::{Growth, PoolGrowth, Verdict, is_within_settling},
     units::{bytes, time},
 };
@@ -69,18 +69,18 @@ fn of_pool(view: &View, pool: &PoolGrowth, process: Option<&Growth>) -> Finding 
     );
     let explanation = [
         Some(grows),
-        process.and_then(Growth::cause),
+        process.and_then(Growth::cause).or(pool.cause()),
         pool.seconds_left.map(|left| {
             format!("At this rate it would fill the device in {}", time(left.saturating_mul(1_000_000)))
         }),
-        process.and_then(Growth::remedy),
+        process.and_then(Growth::remedy).or(pool.remedy()),
     ];
     let evidence = Evidence {
         process: pool.label.clone(),
         verdict: pool.verdict,
         place,
         bytes_per_second: pool.bytes_per_second,
-        holder: process.and_then(|it| Some(it.holder.as_ref()?.holder.path.clone())),
+        holder: process.map_or(&pool.holder, |it| &it.holder).as_ref().map(|it| it.holder.path.clone()),
         library: None,
         retained: None,
     };
@@ -90,10 +90,12 @@ fn of_pool(view: &View, pool: &PoolGrowth, process: Option<&Growth>) -> Finding 
         evidence,
     );
     // With a holder, only a line whose blocks are that holder's may stand beside it.
-    let line = process.map_or(pool.sites.first().map(|row| &row.group), Growth::line);
+    let stored_at = process.map_or(&pool.stored_at, |it| &it.stored_at).as_ref();
+    let made_at = pool.sites.first().map(|row| &row.group);
+    let line = process.map_or(made_at.or(stored_at.map(|row| &row.group)), Growth::line);
     let finding =
         Finding { urgency: urgency(pool.seconds_left, pool.bytes_per_second), is_growth: true, ..finding };
-    finding.at(view, line.cloned()).stored_at(view, process)
+    finding.at(view, line.cloned()).stored_at(view, stored_at)
 }
 
 fn of_process(view: &View, growth: &Growth) -> Finding {
@@ -127,7 +129,7 @@ fn of_process(view: &View, growth: &Growth) -> Finding {
     let urgency = urgency(growth.limit.as_ref().and_then(|limit| limit.seconds_left), lasting_rate);
     Finding { urgency, is_growth: true, ..Finding::new(title, explanation.join(". "), evidence) }
         .at(view, line)
-        .stored_at(view, Some(growth))
+        .stored_at(view, growth.stored_at.as_ref())
 }
 
 impl Growth {
@@ -137,8 +139,7 @@ impl Growth {
 }
 
 impl Finding {
-    fn stored_at(self, view: &View, growth: Option<&Growth>) -> Self {
-        let line = growth.and_then(|it| it.stored_at.as_ref()).map(|row| view.row(row.group.clone(), ()));
-        Self { stored_at: line, ..self }
+    fn stored_at(self, view: &View, line: Option<&Row<()>>) -> Self {
+        Self { stored_at: line.map(|row| view.row(row.group.clone(), ())), ..self }
     }
 }

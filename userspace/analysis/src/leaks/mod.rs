@@ -5,6 +5,7 @@
 
 mod caches;
 mod culprit;
+mod on_devices;
 mod pools;
 mod process;
 mod sites;

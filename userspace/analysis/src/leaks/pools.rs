@@ -1,11 +1,12 @@
-//! Growth in the `gpu` and `tensor` pools, where every block is seen.
+//! Growth in the `gpu` and `tensor` pools, where every block is seen, and in the tensors that snapshots find on devices.
 
 use super::{
-    SHORTEST, Site, Verdict, before_teardown,
+    GrowingHolder, SHORTEST, Site, Verdict, before_teardown,
+    on_devices::{self, DeviceLeak},
     trend::{Trend, trend},
 };
 use crate::{Row, View, pool_stats::Level};
-use gpuprof_recording::{Allocator, Ending, Micros, Place, Pool};
+use gpuprof_recording::{Allocator, Ending, Micros, Place, Pool, ProcessId};
 use serde::Serialize;
 
 /// If a device's tensors grow at less than this share of its rate, PyTorch's cache is keeping what it cannot reuse.
@@ -15,6 +16,8 @@ const TENSORS_GROW_ALONG: f64 = 1.0 / 5.0;
 pub struct PoolGrowth {
     pub label: String,
     pub pid: u32,
+    #[serde(skip)]
+    process: ProcessId,
     pub pool: Pool,
     pub place: String,
     pub on_device: bool,
@@ -25,6 +28,9 @@ pub struct PoolGrowth {
     pub since_us: Micros,
     /// Until the device is full at this rate, if that is steady and NVML tells which device it is.
     pub seconds_left: Option<u64>,
+    /// For tensors on a device, the variable that gains them, and the line that adds to it.
+    pub holder: Option<GrowingHolder>,
+    pub stored_at: Option<Row<()>>,
     pub sites: Vec<Row<Site>>,
     /// What was held, at each time.
     pub timeline: Vec<(Micros, u64)>,
@@ -58,8 +64,58 @@ impl View<'_> {
         });
         let mut all: Vec<_> =
             levels.filter(is_sound).map(|(pool, level)| self.growth_at(pool, level, rows)).collect();
+        for (&id, history) in &profile.snapshots {
+            on_devices::leak(history.states())
+                .into_iter()
+                .for_each(|leak| self.add_holder(id, leak, &mut all));
+        }
         all.sort_by_key(|it| std::cmp::Reverse((it.bytes_per_second > 0, it.pool, it.bytes_per_second)));
         all
+    }
+
+    /// The holder goes with the pool's own verdict if that is a leak too, and otherwise takes its place.
+    fn add_holder(
+        &self,
+        id: ProcessId,
+        DeviceLeak { holder, place, timeline }: DeviceLeak,
+        all: &mut Vec<PoolGrowth>,
+    ) {
+        let stored_at = self.store_line(&holder).map(|group| self.row(group, ()));
+        let is_same = |it: &PoolGrowth| {
+            (it.process, it.pool, it.on_device) == (id, Pool::Tensor, true)
+                && place.as_ref().is_none_or(|place| it.place == *place)
+        };
+        if let Some(pool) = all.iter_mut().find(|it| is_same(it) && it.verdict == Verdict::Leak) {
+            return (pool.holder, pool.stored_at) = (Some(holder), stored_at);
+        }
+        all.retain(|it| !is_same(it));
+        let (first, last) = (timeline[0].0, timeline[timeline.len() - 1].0);
+        all.push(PoolGrowth {
+            label: self.process_label(id),
+            pid: self.profile.tables[id].start.pid,
+            process: id,
+            pool: Pool::Tensor,
+            place: place.unwrap_or("several devices".into()),
+            on_device: true,
+            verdict: Verdict::Leak,
+            observed_us: last - first,
+            bytes_per_second: holder.bytes_per_second,
+            growth: holder.growth,
+            since_us: first,
+            seconds_left: self.seconds_to_fill(id, holder.bytes_per_second as f64),
+            holder: Some(holder),
+            stored_at,
+            sites: Vec::new(),
+            timeline,
+        });
+    }
+
+    /// `None` unless NVML has the process on just one device.
+    fn seconds_to_fill(&self, id: ProcessId, rate: f64) -> Option<u64> {
+        let gpu = &self.profile.gpu;
+        let mut used = gpu.uses.keys().filter(|key| key.0 == id).map(|key| key.1);
+        let reading = gpu.devices.get(&used.next().filter(|_| used.next().is_none())?)?.timeline.last()?;
+        Some((reading.memory_total?.saturating_sub(reading.memory_used?) as f64 / rate) as u64)
     }
 
     fn growth_at(&self, pool: Pool, level: &Level, rows: usize) -> PoolGrowth {
@@ -105,13 +161,10 @@ impl View<'_> {
         };
         let shape = shape.unwrap_or_default();
         let rate = if shape.is_growing { shape.rate } else { 0.0 };
-        let mut used = profile.gpu.uses.keys().filter(|key| key.0 == id).map(|key| key.1);
-        let device =
-            used.next().filter(|_| used.next().is_none() && level.place.is_on_device() && shape.is_steady);
-        let reading = device.and_then(|device| profile.gpu.devices.get(&device)?.timeline.last());
         PoolGrowth {
             label: self.process_label(id),
             pid: info.start.pid,
+            process: id,
             pool,
             place: level.place.name(),
             on_device: level.place.is_on_device(),
@@ -120,8 +173,11 @@ impl View<'_> {
             bytes_per_second: rate as u64,
             growth: shape.growth as u64,
             since_us: shape.since,
-            seconds_left: reading
-                .and_then(|it| Some((it.memory_total?.saturating_sub(it.memory_used?) as f64 / rate) as u64)),
+            seconds_left: self
+                .seconds_to_fill(id, rate)
+                .filter(|_| level.place.is_on_device() && shape.is_steady),
+            holder: None,
+            stored_at: None,
             sites: self.growing_sites(id, pool, &period, is_here, rows),
             timeline: points.into_iter().map(|(time, bytes)| (time, bytes as u64)).collect(),
         }

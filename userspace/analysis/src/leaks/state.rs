@@ -141,7 +141,7 @@ pub(super) fn evidence(states: &[State], period: &RangeInclusive<Micros>) -> Evi
             .zip(held_rate)
             .is_some_and(|(it, all)| all > 0.0 && it.bytes_per_second as f64 > share * all)
     };
-    let mut holders = growing_holders(later);
+    let mut holders = growing_holders(later, bytes);
     if !explains(&holders, UNEXPLAINED) {
         holders = without_an_odd_one(&states).find(|it| explains(it, MOST)).unwrap_or(holders);
     }
@@ -182,13 +182,13 @@ fn lasting_rate(points: &[(f64, f64)], later: usize) -> Option<f64> {
 fn without_an_odd_one(states: &[&State]) -> impl Iterator<Item = Vec<GrowingHolder>> {
     let last = states.last_chunk::<{ FEWEST_STEADY_INTERVALS + 2 }>().map_or(&[][..], |last| last);
     (0..last.len()).map(move |odd| {
-        let holders = growing_holders(&[&last[..odd], &last[odd + 1..]].concat());
+        let holders = growing_holders(&[&last[..odd], &last[odd + 1..]].concat(), bytes);
         holders.into_iter().map(|holder| GrowingHolder { is_steady: false, ..holder }).collect()
     })
 }
 
-/// The fastest first.
-fn growing_holders(states: &[&State]) -> Vec<GrowingHolder> {
+/// The fastest first. `bytes` chooses which of a holder's bytes count.
+pub(super) fn growing_holders(states: &[&State], bytes: fn(&SnapshotRow) -> u64) -> Vec<GrowingHolder> {
     // One that was taken while the interpreter started or ended has no holders.
     let states: Vec<_> = states.iter().filter(|state| !state.rows(subject::HOLDERS).is_empty()).collect();
     let [first, .., last] = states[..] else { return Vec::new() };

@@ -1,14 +1,16 @@
 //! The cause of a process's growth and its remedy, as sentences without the last full stop.
 
-use super::{GrowingHolder, Growth, Verdict};
+use super::{GrowingHolder, Growth, PoolGrowth, Verdict};
 use crate::{
     file_name,
+    snapshot::Holder,
     units::{bytes, counted, time},
 };
 use gpuprof_recording::snapshot::part;
 
 /// Free memory is mentioned beside a holder if it has this part of the growth.
 const NOTABLE_DIVISOR: u64 = 4;
+const BOUND_IT: &str = "Bound it or empty it";
 
 fn gains(holder: &GrowingHolder) -> String {
     let objects = (holder.objects_per_second > 0)
@@ -58,7 +60,7 @@ fn holder_remedy(holder: &GrowingHolder, has_tensors: bool) -> &'static str {
         _ if has_tensors => {
             "Bound it or empty it, or keep less of each tensor, as with .item(), .detach() or .clone()"
         }
-        _ => "Bound it or empty it",
+        _ => BOUND_IT,
     }
 }
 
@@ -72,6 +74,22 @@ fn allocator_remedy(allocator: Option<&str>) -> &'static str {
         _ => {
             "Try MALLOC_MMAP_THRESHOLD_=65536 and MALLOC_ARENA_MAX=2, calling malloc_trim(0), or preloading jemalloc"
         }
+    }
+}
+
+impl PoolGrowth {
+    /// What holds the tensors on the device, if that is known.
+    pub fn cause(&self) -> Option<String> {
+        let growing = self.holder.as_ref()?;
+        let holder = Holder { bytes: growing.holder.device_bytes, ..growing.holder.clone() };
+        Some(holder_cause(&GrowingHolder { holder, ..growing.clone() }))
+    }
+
+    pub fn remedy(&self) -> Option<String> {
+        Some(match holder_remedy(self.holder.as_ref()?, false) {
+            BOUND_IT => format!("{BOUND_IT}, or move what it keeps off the device, with .item() or .cpu()"),
+            other => other.into(),
+        })
     }
 }
 

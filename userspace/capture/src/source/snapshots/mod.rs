@@ -161,7 +161,10 @@ impl Snapshots {
         let Answer { exec, times, cost, result } =
             self.is_busy.then(|| self.answers.recv_timeout(patience).ok())??;
         let outcome = match &result {
-            Ok(Some(it)) => Outcome::Taken { free: allocators_bytes(it.rows(subject::MEMORY), part::FREE) },
+            Ok(Some(it)) => Outcome::Taken {
+                free: allocators_bytes(it.rows(subject::MEMORY), part::FREE),
+                has_device_tensors: !it.rows(subject::DEVICES).is_empty(),
+            },
             Ok(None) => Outcome::Importing,
             Err(_) => Outcome::Failed,
         };

@@ -1,7 +1,8 @@
 //! Which process to take a snapshot of, and when.
 //!
 //! A snapshot takes a second or two of gpuprof's CPU for a PyTorch process, and more for a large one. So a capture takes one
-//! near its start and one at its end, and others only of a process that has grown, at ever longer intervals. A capture
+//! near its start and one at its end, and others only of a process that has grown, at ever longer intervals. Tensors on
+//! a device can pile up inside PyTorch's cache with no outward sign, so a process that has any gets a few more. A capture
 //! that has no end takes one only after long growth. Either takes one each time a growing process's room is halved,
 //! and when a process runs out of memory on a device. All times are in nanoseconds.
 
@@ -31,6 +32,8 @@ const NEARING_GROWTH_DIVISOR: u64 = 100;
 /// An allocator that has this much free may be between two steps, or keep it for good. It takes more snapshots to tell.
 const MUCH_FREE: u64 = 64 << 20;
 const SNAPSHOTS_OF_MUCH_FREE: u32 = 4;
+/// A process with tensors on a device is due after this many times the span of its snapshots so far.
+const DEVICE_GAP_FACTOR: u64 = 2;
 /// All snapshots together may take this much CPU, and then one part in so many of the time.
 const ALLOWANCE: u64 = 6 * SECOND;
 const COST_DIVISOR: u64 = 20;
@@ -53,6 +56,7 @@ struct Watched {
     snapshots: u32,
     /// How many of the last snapshots in a row found [`MUCH_FREE`].
     with_much_free: u32,
+    has_device_tensors: bool,
     cost: u64,
     not_before: u64,
     /// Its anonymous memory when it was last found importing, and how often in a row it had just that much.
@@ -104,6 +108,8 @@ impl Watched {
         let gap = SHORTEST_GAP.max(if self.last.0 == first { 0 } else { GAP_OVER_COST * self.cost });
         let is_unsettled = (1..SNAPSHOTS_OF_MUCH_FREE).contains(&self.with_much_free);
         (is_unsettled && time >= self.last.0 + gap)
+            || (self.has_device_tensors
+                && time >= self.last.0 + gap.max(DEVICE_GAP_FACTOR * (self.last.0 - first)))
             || (self.growth().max(self.on_devices) >= LEAST_GROWTH
                 && time >= self.last.0 + gap.max((self.last.0 - first) / 2))
     }
@@ -122,6 +128,7 @@ pub enum Outcome {
     /// With the bytes that its allocators had free and resident.
     Taken {
         free: u64,
+        has_device_tensors: bool,
     },
     Importing,
     Failed,
@@ -225,9 +232,10 @@ impl Schedule {
                 process.first_snapshot = None;
                 return process.not_before = time + IMPORT_PAUSE.max(COST_DIVISOR * cost);
             }
-            Outcome::Taken { free: MUCH_FREE.. } => process.with_much_free + 1,
+            Outcome::Taken { free: MUCH_FREE.., .. } => process.with_much_free + 1,
             Outcome::Taken { .. } | Outcome::Failed => 0,
         };
+        process.has_device_tensors = matches!(outcome, Outcome::Taken { has_device_tensors: true, .. });
         process.first_snapshot.get_or_insert(time);
         (process.last, process.cost, process.import) = ((time, process.floor), cost, (0, 0));
         (process.snapshots, process.room_at_last) = (process.snapshots + 1, process.room());
@@ -239,6 +247,7 @@ mod tests {
     use super::*;
 
     const MIB: u64 = 1 << 20;
+    const TAKEN: Outcome = Outcome::Taken { free: 0, has_device_tensors: false };
 
     /// The seconds at which a process that has this many MiB at each second gets a snapshot that costs a second.
     fn times(is_endless: bool, seconds: u64, limit: u64, mebibytes: impl Fn(u64) -> u64) -> Vec<u64> {
@@ -248,7 +257,7 @@ mod tests {
             schedule.on_usage(exec, false, time, anonymous);
             schedule.on_limit(exec, limit * MIB, anonymous);
             if schedule.next(time).is_some() {
-                schedule.on_outcome(exec, time, SECOND, Outcome::Taken { free: 0 });
+                schedule.on_outcome(exec, time, SECOND, TAKEN);
                 times.push(second);
             }
         }
@@ -279,12 +288,27 @@ mod tests {
             }
             if schedule.next(second * SECOND).is_some() {
                 schedule.on_order(exec);
-                schedule.on_outcome(exec, second * SECOND, SECOND, Outcome::Taken { free: 0 });
+                schedule.on_outcome(exec, second * SECOND, SECOND, TAKEN);
                 times.push(second);
             }
         }
         // Twenty failures in a row get only what the allowance has left: it is 10.2 s by the 84th second.
         assert_eq!(times, [2, 4, 6, 8, 11, 50, 80, 81, 82, 83, 84]);
+    }
+
+    #[test]
+    fn a_steady_process_with_tensors_on_a_device_has_three_soon_and_few_in_a_day() {
+        let (mut schedule, exec) = (Schedule::new(false, 0), ExecId(1));
+        let is_taken = |&second: &u64| {
+            schedule.on_usage(exec, false, second * SECOND, 500 * MIB);
+            let outcome = Outcome::Taken { free: 0, has_device_tensors: true };
+            schedule
+                .next(second * SECOND)
+                .map(|_| schedule.on_outcome(exec, second * SECOND, SECOND, outcome))
+                .is_some()
+        };
+        let times: Vec<_> = (0..86_400).filter(is_taken).collect();
+        assert!(times[..4] == [1, 3, 7, 19] && times.len() <= 12, "{times:?}");
     }
 
     #[test]

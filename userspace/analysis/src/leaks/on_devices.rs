@@ -1,0 +1,60 @@
+//! The variable that gains tensors on a device, by a process's snapshots.
+//!
+//! The governor drops the `tensor` lens from most training jobs, and PyTorch's cache grows only seldom, on whichever line finds it
+//! full. So neither pool need show a leak. A step's activations can be many times the leak, and a snapshot meets them at any
+//! moment. So the holder must rise through more snapshots than one on the host, and a second sign must agree.
+
+use super::{GrowingHolder, SHORTEST, state::growing_holders};
+use crate::snapshot::{State, Totals};
+use gpuprof_recording::{
+    Micros,
+    snapshot::{SnapshotRow, figure, subject},
+};
+
+const SNAPSHOTS: usize = 4;
+const LEAST_GROWTH: u64 = 1 << 20;
+/// The allocator's peak rises with a holder if it gains this part of what the holder does.
+const PEAK_DIVISOR: u64 = 2;
+
+pub(super) struct DeviceLeak {
+    pub holder: GrowingHolder,
+    /// The device, unless the process has tensors on several.
+    pub place: Option<String>,
+    /// What the holder had on devices, at each snapshot that was compared.
+    pub timeline: Vec<(Micros, u64)>,
+}
+
+fn device_bytes(row: &SnapshotRow) -> u64 {
+    row.figure(figure::DEVICE_BYTES)
+}
+
+fn peak(state: &State) -> u64 {
+    state
+        .rows(subject::CACHES)
+        .iter()
+        .map(|row| row.figure(figure::MOST_ALLOCATED))
+        .fold(0, u64::saturating_add)
+}
+
+pub(super) fn leak(states: &[State]) -> Option<DeviceLeak> {
+    let states: Vec<_> = states.iter().filter(|state| !state.rows(subject::DEVICES).is_empty()).collect();
+    let states @ [first, .., last] = states.last_chunk::<SNAPSHOTS>()?;
+    (last.time - first.time >= SHORTEST).then_some(())?;
+    let rows = last.rows(subject::HOLDERS);
+    growing_holders(states, device_bytes).into_iter().find_map(|holder| {
+        let row = rows.iter().find(|row| row.name == holder.holder.path)?;
+        let held = states.map(|state| Totals::new(state.rows(subject::HOLDERS), device_bytes, rows).of(row));
+        let gains_objects = !row.name.starts_with('[') && held.is_sorted_by(|a, b| a.1 < b.1);
+        let raises_peak = peak(last).saturating_sub(peak(first)) > holder.growth / PEAK_DIVISOR;
+        (holder.is_steady && holder.growth >= LEAST_GROWTH && held[0].0 > 0 && (gains_objects || raises_peak))
+            .then(|| {
+                let place = match last.rows(subject::DEVICES) {
+                    [only] => Some(only.name.clone()),
+                    _ => None,
+                };
+                let timeline =
+                    states.iter().zip(held).map(|(state, (bytes, _))| (state.time, bytes)).collect();
+                DeviceLeak { holder, place, timeline }
+            })
+    })
+}
