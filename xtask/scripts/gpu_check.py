@@ -1,6 +1,6 @@
 """Profile jobs on a real GPU, and compare gpuprof's figures with those of PyTorch and of NVML.
 
-It needs root, the gpuprof binary and the two files beside it. A case that fails does not stop the others.
+It needs root, the gpuprof binary and the three files beside it. A case that fails does not stop the others.
 """
 
 from __future__ import annotations
@@ -24,11 +24,12 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, NamedTuple
 
 import gpu_jobs
+import gpu_training
 import nccl_check
 from gpu_jobs import COPIED, STEPS
 
 # In seconds.
-WHOLE_LIMIT = 480
+WHOLE_LIMIT = 540
 CASE_LIMIT = 150
 
 
@@ -89,7 +90,9 @@ class Case:
         return process
 
     def start(self, *job: str, under: tuple[str, ...] = ()) -> Job:
-        command = [*under, sys.executable, gpu_jobs.__file__, self.device, *job]
+        return self.start_command([*under, sys.executable, gpu_jobs.__file__, self.device, *job])
+
+    def start_command(self, command: list[str]) -> Job:
         return Job(self.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log))
 
     def capture(self, command: str, saves_events: bool = True) -> tuple[str, ...]:
@@ -137,8 +140,8 @@ def kernels(found: Any) -> dict[str, int]:
     return {kernel["name"]: kernel["launches"] for kernel in found["kernels"]}
 
 
-def on_line(rows: list[Any], mark: str) -> list[Any]:
-    return [row for row in rows if row.get("line") == nccl_check.line_of(mark, gpu_jobs.__file__)]
+def on_line(rows: list[Any], mark: str, file: str = gpu_jobs.__file__) -> list[Any]:
+    return [row for row in rows if row.get("line") == nccl_check.line_of(mark, file)]
 
 
 def against_profiler(case: Case, mode: str, part: str) -> Iterator[Result]:
@@ -156,13 +159,13 @@ def whole_run(case: Case) -> Iterator[Result]:
     yield from against_profiler(case, "eager", "whole")
     case.needs_gpu()
     memory = case.json("cuda", case.recording)["memory"]
-    tensors, reserved = (
-        sum(it["peak"] for it in memory[pool]["places"] if it["on_device"]) for pool in ("tensor", "gpu")
-    )
+    tensors = sum(it["peak"] for it in memory["tensor"]["places"] if it["on_device"])
     yield Result("the tensors' peak", tensors, stats["allocated_bytes.all.peak"])
-    # cuBLAS and cuDNN allocate a little for themselves.
-    extra = reserved - stats["reserved_bytes.all.peak"]
-    yield Result(f"device memory's peak is PyTorch's and {extra} bytes", 0 <= extra < 128 << 20, True)
+    # The rest is what cuBLAS and cuDNN allocate for themselves.
+    own = case.json(
+        "summary", case.recording, "--metric", "gpu-peak", "--ignore", "libcublas|libcudnn|HostAlloc"
+    )
+    yield Result("the peak of PyTorch's device memory", own["total"], stats["reserved_bytes.all.peak"])
 
 
 def late_attach(mode: str, case: Case) -> Iterator[Result]:
@@ -266,6 +269,33 @@ def overhead(case: Case) -> Iterator[Result]:
     yield Result("lost events", sum(case.json("report", case.recording)["losses"].values()))
 
 
+def answer(fault: str, case: Case) -> Iterator[Result]:
+    """What a late attach with no flags says of training. A fault has the name of its finding."""
+    case.needs_gpu()
+    file = gpu_training.__file__
+    job = case.start_command([sys.executable, file, fault])
+    job.read()
+    seconds = case.attach(job, saves_events=False)["seconds"]
+    report = case.json("report", case.recording)
+    findings = report["findings"][:1]
+    yield Result("the first finding", [it["kind"] for it in findings], [] if fault == "healthy" else [fault])
+    libraries = {row["library"] for row in report["cpu"]["own_lines"] if row.get("library")}
+    yield Result("libraries that count as own code", sorted(libraries), [])
+    if fault == "healthy":
+        launching = case.json("cuda", case.recording)["launching_lines"]
+        yield Result("the forward's line launches most", bool(on_line(launching[:1], "forward", file)), True)
+        yield Result("what limits most steps", case.json("steps", case.recording)["gpu"]["usual"], "device")
+        yield Result("a step under the attach", f"{seconds / job.resume()['seconds']:.3f}x")
+        return
+    yield Result(
+        "it has the line", bool(on_line([it["own_line"] or {} for it in findings], fault, file)), True
+    )
+    if fault == "growth":
+        rate = 2 * gpu_training.KEPT_WORDS * gpu_training.WORDS / seconds
+        yield Result("its holder", findings[0]["holder"], "__main__.main().history")
+        yield Result("its rate is within 20%", abs(findings[0]["bytes_per_second"] / rate - 1) < 0.2, True)
+
+
 # The slowest and those of other libraries come last, in case the time runs out.
 CASES: dict[str, Callable[[Case], Iterator[Result]]] = {
     "run": whole_run,
@@ -276,6 +306,10 @@ CASES: dict[str, Callable[[Case], Iterator[Result]]] = {
     "expandable": functools.partial(late_attach, "expandable"),
     "overhead": overhead,
     "collective": stuck_collective,
+    **{
+        fault: functools.partial(answer, fault)
+        for fault in ("healthy", "growth", "starved-loop", "cache-thrash", "pageable-copies")
+    },
     "compile": functools.partial(late_attach, "compile"),
     "jax": functools.partial(other_library, "jax"),
     "cupy": functools.partial(other_library, "cupy"),
