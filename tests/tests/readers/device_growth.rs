@@ -2,12 +2,13 @@
 
 use gpuprof_recording::{
     extension::Snapshot,
-    snapshot::{LENS, SnapshotRow, figure, subject},
+    snapshot::{LENS, SnapshotRow, figure, subject, text},
 };
 use gpuprof_tests::*;
 use serde_json::Value;
 
 const MIB: u64 = 1 << 20;
+const PATH: &str = "__main__.kept[*]";
 const SECONDS: [u64; 4] = [1, 3, 7, 19];
 
 /// At each of these seconds, `job` gives a holder's MiB on the device, its objects, and the allocator's peak in MiB. Returns the
@@ -19,17 +20,19 @@ fn leak(seconds: &[u64], job: fn(u64) -> [u64; 3]) -> Option<u64> {
         let [held, objects, peak] = job(second);
         let row = |name: &str| SnapshotRow::new(None, name).with(figure::DEVICE_BYTES, held * MIB);
         builder.time = second * 1_000_000;
-        for (subject, row) in [
-            (subject::HOLDERS, row("__main__.kept").with(figure::OBJECTS, objects)),
-            (subject::DEVICES, row("cuda:0")),
-            (subject::CACHES, row("cuda:0").with(figure::MOST_ALLOCATED, peak * MIB)),
+        // The storages are shared, as when each has a Python object of its own, and so have a row apart from their tensors.
+        let shared = row(PATH).with_text(text::SHARED_WITH, Some("[no known holder]".into()));
+        for (subject, rows) in [
+            (subject::HOLDERS, vec![SnapshotRow::new(None, PATH).with(figure::OBJECTS, objects), shared]),
+            (subject::DEVICES, vec![row("cuda:0")]),
+            (subject::CACHES, vec![row("cuda:0").with(figure::MOST_ALLOCATED, peak * MIB)]),
         ] {
-            builder.writer.write_item(Snapshot::new(builder.time, process, subject.into(), vec![row], 0));
+            builder.writer.write_item(Snapshot::new(builder.time, process, subject.into(), rows, 0));
         }
     }
     let report: Value = serde_json::from_str(&output(&builder.finish(), &["report", "--json"])).unwrap();
     let finding = report["findings"].get(0)?;
-    assert_eq!([&finding["holder"], &finding["place"]], ["__main__.kept", "tensor memory on cuda:0"]);
+    assert_eq!([&finding["holder"], &finding["place"]], [PATH, "tensor memory on cuda:0"]);
     Some(finding["bytes_per_second"].as_u64().unwrap() / MIB)
 }
 

@@ -5,10 +5,10 @@
 //! moment. So the holder must rise through more snapshots than one on the host, and a second sign must agree.
 
 use super::{GrowingHolder, SHORTEST, state::growing_holders};
-use crate::snapshot::{State, Totals};
+use crate::snapshot::{Holder, State, Totals};
 use gpuprof_recording::{
     Micros,
-    snapshot::{SnapshotRow, figure, subject},
+    snapshot::{SnapshotRow, figure, subject, text},
 };
 
 const SNAPSHOTS: usize = 4;
@@ -41,20 +41,23 @@ pub(super) fn leak(states: &[State]) -> Option<DeviceLeak> {
     let states @ [first, .., last] = states.last_chunk::<SNAPSHOTS>()?;
     (last.time - first.time >= SHORTEST).then_some(())?;
     let rows = last.rows(subject::HOLDERS);
-    growing_holders(states, device_bytes).into_iter().find_map(|holder| {
-        let row = rows.iter().find(|row| row.name == holder.holder.path)?;
-        let held = states.map(|state| Totals::new(state.rows(subject::HOLDERS), device_bytes, rows).of(row));
-        let gains_objects = !row.name.starts_with('[') && held.is_sorted_by(|a, b| a.1 < b.1);
-        let raises_peak = peak(last).saturating_sub(peak(first)) > holder.growth / PEAK_DIVISOR;
-        (holder.is_steady && holder.growth >= LEAST_GROWTH && held[0].0 > 0 && (gains_objects || raises_peak))
-            .then(|| {
-                let place = match last.rows(subject::DEVICES) {
-                    [only] => Some(only.name.clone()),
-                    _ => None,
-                };
-                let timeline =
-                    states.iter().zip(held).map(|(state, (bytes, _))| (state.time, bytes)).collect();
-                DeviceLeak { holder, place, timeline }
-            })
-    })
+    let totals = states.map(|state| Totals::new(state.rows(subject::HOLDERS), device_bytes, rows));
+    let peak_rise = peak(last).saturating_sub(peak(first));
+    let (holder, held) = growing_holders(states, device_bytes).into_iter().find_map(|holder| {
+        // A container's items have two rows if it shares a part of them, and the objects may be in either.
+        let Holder { path, shared_with, .. } = &holder.holder;
+        let named = || rows.iter().filter(|row| row.name == *path);
+        let row = named().find(|row| row.text(text::SHARED_WITH) == shared_with.as_deref())?;
+        let held = totals.each_ref().map(|totals| totals.of(row).0);
+        let gains_objects = !path.starts_with('[')
+            && named().any(|row| totals.is_sorted_by(|a, b| a.of(row).1 < b.of(row).1));
+        let is_confirmed = gains_objects || peak_rise > holder.growth / PEAK_DIVISOR;
+        (holder.is_steady && holder.growth >= LEAST_GROWTH && held[0] > 0 && is_confirmed)
+            .then_some((holder, held))
+    })?;
+    let place = match last.rows(subject::DEVICES) {
+        [only] => Some(only.name.clone()),
+        _ => None,
+    };
+    Some(DeviceLeak { holder, place, timeline: states.iter().map(|state| state.time).zip(held).collect() })
 }

@@ -54,7 +54,7 @@ fn holder_remedy(holder: &GrowingHolder, has_tensors: bool) -> &'static str {
         Some("functools._lru_cache_wrapper") => {
             "Give the cache a small maxsize; on a method it keeps every instance too"
         }
-        Some("torch.Tensor") => {
+        Some("torch.Tensor") if !holder.holder.path.ends_with("[*]") => {
             "If it keeps its autograd graph, add .item() or .detach() to what goes into it"
         }
         _ if has_tensors => {
