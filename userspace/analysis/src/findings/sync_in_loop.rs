@@ -15,10 +15,10 @@ use std::cell::LazyCell;
 const FEWEST_CALLS: u64 = 20;
 /// The line must wait for one part in this many of the capture.
 const LEAST_WAITING: u64 = 10;
-/// A wait is harmless if it ends a step of this many launches, and the device is then idle for less than one part in so many
-/// of its length.
+/// A wait is harmless if it ends a step of this many launches, and such waits leave the device idle for less than one part
+/// in so many of the capture.
 const STEP_LAUNCHES: u64 = 10;
-const LEAST_IDLE: u64 = 50;
+const LEAST_IDLE: u64 = 20;
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename = "sync-in-loop")]
@@ -44,7 +44,7 @@ fn refills_at_once(view: &View, line: &Group, waits: &Waiting, copying: Micros) 
     let (count, idle) = here.fold((0, 0u64), |sums, (_, it)| (sums.0 + it.0, sums.1.saturating_add(it.1)));
     idle.saturating_sub(copying)
         .checked_div(count)
-        .is_some_and(|mean| mean < waits.wait_us / waits.calls / LEAST_IDLE)
+        .is_some_and(|mean| mean < view.duration() / waits.calls / LEAST_IDLE)
         && launches_beside(view, line) / waits.calls >= STEP_LAUNCHES
 }
 
