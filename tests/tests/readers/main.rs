@@ -13,6 +13,7 @@ mod mistakes;
 mod moments;
 mod pools;
 mod ranks;
+mod real_gpu;
 mod released;
 mod released_api;
 mod samples;
