@@ -42,20 +42,20 @@ fn refills_at_once(view: &View, line: &Group, waits: &Waiting, copying: Micros) 
     let sites = view.profile.gpu.times.values().flat_map(|device| &device.idle_after);
     let here = sites.filter(|(site, _)| view.is_on(line, site.0, site.1));
     let (count, idle) = here.fold((0, 0u64), |sums, (_, it)| (sums.0 + it.0, sums.1.saturating_add(it.1)));
-    idle.saturating_sub(copying)
-        .checked_div(count)
-        .is_some_and(|mean| mean < view.duration() / waits.calls / LEAST_IDLE)
-        && launches_beside(view, line) / waits.calls >= STEP_LAUNCHES
+    let (processes, launches) = waiting_on(view, line);
+    let period = view.duration().saturating_mul(processes) / waits.calls;
+    idle.saturating_sub(copying).checked_div(count).is_some_and(|mean| mean < period / LEAST_IDLE)
+        && launches / waits.calls >= STEP_LAUNCHES
 }
 
-/// The launches of the processes that wait on a line.
-fn launches_beside(view: &View, line: &Group) -> u64 {
+/// How many processes wait on a line, and how many launches they make.
+fn waiting_on(view: &View, line: &Group) -> (u64, u64) {
     let process = |thread: ThreadId| view.profile.tables[thread].process;
     let waits = view.profile.gpu.waits.keys().filter(|site| view.is_on(line, site.0, site.1));
     let waiting: FxHashSet<_> = waits.map(|site| process(site.0)).collect();
     let launches =
         view.costs(Metric::GpuLaunches).into_iter().filter(|it| waiting.contains(&process(it.thread)));
-    launches.fold(0, |sum, it| sum.saturating_add(it.value))
+    (waiting.len() as u64, launches.fold(0, |sum, it| sum.saturating_add(it.value)))
 }
 
 pub(super) fn find(view: &View) -> Option<Finding> {
