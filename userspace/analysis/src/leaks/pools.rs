@@ -3,6 +3,7 @@
 use super::{
     GrowingHolder, SHORTEST, Site, Verdict, before_teardown,
     on_devices::{self, DeviceLeak},
+    process::HOLDER_EXPLAINS,
     trend::{Trend, trend},
 };
 use crate::{Row, View, pool_stats::Level};
@@ -73,7 +74,7 @@ impl View<'_> {
         all
     }
 
-    /// The holder goes with the pool's own verdict if that is a leak too, and otherwise takes its place.
+    /// If the pool's own verdict is a leak too, a holder that explains it goes with it. Otherwise the holder takes its place.
     fn add_holder(
         &self,
         id: ProcessId,
@@ -86,7 +87,10 @@ impl View<'_> {
                 && place.as_ref().is_none_or(|place| it.place == *place)
         };
         if let Some(pool) = all.iter_mut().find(|it| is_same(it) && it.verdict == Verdict::Leak) {
-            return (pool.holder, pool.stored_at) = (Some(holder), stored_at);
+            if holder.bytes_per_second as f64 > HOLDER_EXPLAINS * pool.bytes_per_second as f64 {
+                (pool.holder, pool.stored_at) = (Some(holder), stored_at);
+            }
+            return;
         }
         all.retain(|it| !is_same(it));
         let (first, last) = (timeline[0].0, timeline[timeline.len() - 1].0);

@@ -34,7 +34,7 @@ const HELD_IN_MAPPINGS: f64 = 0.5;
 const TENSORS_EXPLAIN: f64 = 0.25;
 
 /// A holder explains the growth if it has this share of its rate.
-const HOLDER_EXPLAINS: f64 = 0.25;
+pub(super) const HOLDER_EXPLAINS: f64 = 0.25;
 /// Another holder is named beside it if it has this share.
 const OTHER_HOLDER_MATTERS: f64 = 0.15;
 /// Growth is fragmentation if what the allocators have free has this share of its rate, and what they have in use less.
