@@ -17,6 +17,7 @@ mod real_gpu;
 mod released;
 mod released_api;
 mod samples;
+mod settling;
 mod target_bytes;
 
 /// Seeded, so that a failure can be had again.

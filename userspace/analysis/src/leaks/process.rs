@@ -183,7 +183,11 @@ impl Subject<'_> {
                 let others = std::mem::take(&mut state.other_holders);
                 state.suspect = holder.into_iter().chain(others).find(GrowingHolder::may_own_native);
                 // Each new largest step of a job raises its memory once, and only the live heap tells that from a leak.
-                let is_unproven = !trend.is_steady && heap.trend.is_none() && state.suspect.is_none();
+                // Such rises can come at an even pace, but they leave what the allocators have in use where it was.
+                let is_unused = state.in_use_rate.is_some_and(|rate| rate < HOLDER_EXPLAINS * trend.rate)
+                    && state.allocators_growth > FREE_EXPLAINS * trend.growth;
+                let is_unproven =
+                    (!trend.is_steady || is_unused) && heap.trend.is_none() && state.suspect.is_none();
                 match is_unproven && self.may_be_settling(trend.growth) {
                     true => anonymous(Verdict::TooShort, Trend { rate: 0.0, ..trend }),
                     false => found,

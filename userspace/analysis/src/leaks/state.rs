@@ -103,6 +103,8 @@ pub(super) struct Evidence {
     pub lasting_free_rate: Option<f64>,
     /// In bytes a second; `None` with too few snapshots.
     pub in_use_rate: Option<f64>,
+    /// What the allocators gained from the first snapshot to the last, in use or free. A step's temporaries do not move that sum.
+    pub allocators_growth: f64,
     /// The rate of all that Python's objects hold; `None` unless two snapshots have them.
     pub held_rate: Option<f64>,
     /// The most bytes of garbage in any snapshot.
@@ -128,6 +130,10 @@ pub(super) fn evidence(states: &[State], period: &RangeInclusive<Micros>) -> Evi
     let untorn: Vec<_> = states.iter().copied().filter(|state| !is_torn(state)).collect();
     let (later, later_untorn) = (later_half(&states, period), later_half(&untorn, period));
     let slopes_of = |part| Some(slopes(&points(later_untorn, part))).filter(|slopes| !slopes.is_empty());
+    let net_growth = |part| match points(&untorn, part)[..] {
+        [first, .., last] => last.1 - first.1,
+        _ => 0.0,
+    };
     let held =
         later.iter().map(|state| (state.time, state.rows(subject::HOLDERS))).filter(|it| !it.1.is_empty());
     let total = |rows: &[SnapshotRow]| {
@@ -154,6 +160,7 @@ pub(super) fn evidence(states: &[State], period: &RangeInclusive<Micros>) -> Evi
         free_rate: slopes_of(part::FREE).filter(|slopes| agreement(slopes) >= RISING).map(median),
         lasting_free_rate: lasting_rate(&points(&untorn, part::FREE), later_untorn.len()),
         in_use_rate: slopes_of(part::IN_USE).map(median),
+        allocators_growth: [part::IN_USE, part::FREE].into_iter().map(net_growth).sum(),
         most_garbage: (states.iter().flat_map(|state| state.rows(subject::HOLDERS)))
             .filter(|row| row.name == root::CYCLES)
             .map(bytes)
