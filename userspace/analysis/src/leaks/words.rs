@@ -10,7 +10,6 @@ use gpuprof_recording::snapshot::part;
 
 /// Free memory is mentioned beside a holder if it has this part of the growth.
 const NOTABLE_DIVISOR: u64 = 4;
-const BOUND_IT: &str = "Bound it or empty it";
 
 fn gains(holder: &GrowingHolder) -> String {
     let objects = (holder.objects_per_second > 0)
@@ -39,7 +38,8 @@ fn holder_cause(holder: &GrowingHolder) -> String {
     }
 }
 
-fn holder_remedy(holder: &GrowingHolder, has_tensors: bool) -> &'static str {
+/// `plain` is the remedy for a holder of no special kind.
+fn holder_remedy(holder: &GrowingHolder, plain: &'static str) -> &'static str {
     match holder.holder.type_name.as_deref() {
         _ if holder.cycle_type().is_some() => "Break the cycle, as with a weakref, or let the collector run",
         _ if holder.orphan_type() == Some("torch.Tensor") => {
@@ -57,10 +57,7 @@ fn holder_remedy(holder: &GrowingHolder, has_tensors: bool) -> &'static str {
         Some("torch.Tensor") if !holder.holder.path.ends_with("[*]") => {
             "If it keeps its autograd graph, add .item() or .detach() to what goes into it"
         }
-        _ if has_tensors => {
-            "Bound it or empty it, or keep less of each tensor, as with .item(), .detach() or .clone()"
-        }
-        _ => BOUND_IT,
+        _ => plain,
     }
 }
 
@@ -86,10 +83,8 @@ impl PoolGrowth {
     }
 
     pub fn remedy(&self) -> Option<String> {
-        Some(match holder_remedy(self.holder.as_ref()?, false) {
-            BOUND_IT => format!("{BOUND_IT}, or move what it keeps off the device, with .item() or .cpu()"),
-            other => other.into(),
-        })
+        let plain = "Bound it or empty it, or move what it keeps off the device, with .item() or .cpu()";
+        Some(holder_remedy(self.holder.as_ref()?, plain).into())
     }
 }
 
@@ -168,7 +163,15 @@ impl Growth {
             Verdict::Leak if self.is_native && self.holder.is_some() => {
                 "See whether bounding that variable stops it"
             }
-            Verdict::Leak if let Some(holder) = &self.holder => holder_remedy(holder, self.has_tensors),
+            Verdict::Leak if let Some(holder) = &self.holder => {
+                let plain = match self.has_tensors {
+                    true => {
+                        "Bound it or empty it, or keep less of each tensor, as with .item(), .detach() or .clone()"
+                    }
+                    false => "Bound it or empty it",
+                };
+                holder_remedy(holder, plain)
+            }
             Verdict::Leak if !has_line => return None,
             Verdict::Leak if self.is_native => {
                 "Find where that line's memory should be freed, or what keeps its owner"
