@@ -5,7 +5,7 @@
 //! moment. So the holder must rise through more snapshots than one on the host, and a second sign must agree.
 
 use super::{GrowingHolder, SHORTEST, state::growing_holders};
-use crate::snapshot::{Holder, State, Totals};
+use crate::snapshot::{Holder, State, Totals, sum};
 use gpuprof_recording::{
     Micros,
     snapshot::{SnapshotRow, figure, subject, text},
@@ -29,11 +29,7 @@ fn device_bytes(row: &SnapshotRow) -> u64 {
 }
 
 fn peak(state: &State) -> u64 {
-    state
-        .rows(subject::CACHES)
-        .iter()
-        .map(|row| row.figure(figure::MOST_ALLOCATED))
-        .fold(0, u64::saturating_add)
+    sum(state.rows(subject::CACHES).iter().map(|row| row.figure(figure::MOST_ALLOCATED)))
 }
 
 pub(super) fn leak(states: &[State]) -> Option<DeviceLeak> {

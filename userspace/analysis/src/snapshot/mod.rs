@@ -102,7 +102,7 @@ fn as_part(row: &SnapshotRow) -> Part {
     Part { name: row.name.clone(), bytes: holders::weight(row) }
 }
 
-fn sum(values: impl Iterator<Item = u64>) -> u64 {
+pub(crate) fn sum(values: impl Iterator<Item = u64>) -> u64 {
     values.fold(0, u64::saturating_add)
 }
 
