@@ -1,7 +1,7 @@
-//! Telling a heap that is settling from a native leak, by snapshots that meet a step's temporaries.
+//! Telling a heap that is settling from lasting growth, by snapshots that meet a step's temporaries.
 
 use gpuprof_recording::{
-    Usage,
+    Limit, Usage,
     extension::Snapshot,
     snapshot::{LENS, SnapshotRow, figure, part, subject},
 };
@@ -22,15 +22,17 @@ const SEEN: [[u64; 3]; 8] = [
     [16, 59, 60],
 ];
 
-/// The process grows by 1.5 MiB a second. `change` gives other figures for each snapshot.
-fn verdict(change: fn([u64; 3]) -> [u64; 3]) -> Value {
+/// Of a process that has 150 MiB at first. `snapshot` gives the MiB in use and free at the seconds that have one.
+fn record(seconds: u64, rate: u64, room: u64, snapshot: impl Fn(u64) -> Option<[u64; 2]>) -> Vec<u8> {
     let mut builder = Builder::with_named_lenses(0, &["rss", LENS]);
     let (process, _) = builder.process(1, "job");
-    for second in 0..=16 {
-        let (time, anonymous) = (second * 1_000_000, (300 + 3 * second) * MIB / 2);
+    for second in 0..=seconds {
+        let (time, anonymous) = (second * 1_000_000, 150 * MIB + rate * second);
         builder.time = time;
         builder.writer.write(Usage { time, process, anonymous, ..Usage::default() });
-        let Some([_, in_use, free]) = SEEN.into_iter().find(|it| it[0] == second).map(change) else {
+        let bytes = 150 * MIB + rate * seconds + room;
+        builder.writer.write(Limit { time, process, bytes, used: anonymous, is_cgroup: true });
+        let Some([in_use, free]) = snapshot(second) else {
             continue;
         };
         let rows = [
@@ -42,8 +44,18 @@ fn verdict(change: fn([u64; 3]) -> [u64; 3]) -> Value {
             rows.map(|(parent, name, size)| SnapshotRow::new(parent, name).with(figure::BYTES, size * MIB));
         builder.writer.write_item(Snapshot::new(time, process, subject::MEMORY.into(), rows.into(), 0));
     }
-    let mut leaks: Value = serde_json::from_str(&output(&builder.finish(), &["leaks", "--json"])).unwrap();
-    leaks["processes"][0]["verdict"].take()
+    builder.finish()
+}
+
+fn growth(recording: &[u8]) -> Value {
+    let mut leaks: Value = serde_json::from_str(&output(recording, &["leaks", "--json"])).unwrap();
+    leaks["processes"][0].take()
+}
+
+/// The process grows by 1.5 MiB a second. `change` gives other figures for each snapshot.
+fn verdict(change: fn([u64; 3]) -> [u64; 3]) -> Value {
+    let seen = |second| SEEN.into_iter().find(|it| it[0] == second).map(change).map(|it| [it[1], it[2]]);
+    growth(&record(16, 3 * MIB / 2, 1000 * MIB, seen))["verdict"].take()
 }
 
 #[test]
@@ -51,4 +63,22 @@ fn steady_growth_is_a_leak_only_if_it_is_in_use_or_outside_the_allocators() {
     assert_eq!(verdict(|seen| seen), "too-short");
     assert_eq!(verdict(|[second, in_use, _]| [second, in_use + second, 110 - in_use]), "leak");
     assert_eq!(verdict(|[second, in_use, _]| [second, in_use, 110 - in_use]), "leak");
+}
+
+#[test]
+fn free_memory_has_a_forecast_only_after_a_minute_or_near_the_limit() {
+    const RATE: u64 = 20;
+    let seconds_left = |seconds, room| {
+        let free = |second| (second % 2 == 1).then_some([100, RATE * second]);
+        let recording = record(seconds, RATE * MIB, room * RATE * MIB, free);
+        let (growth, report) = (growth(&recording), output(&recording, &["report"]));
+        assert_eq!(growth["verdict"], "fragmentation");
+        let left = growth["limit"]["seconds_left"].as_u64();
+        let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert_eq!(words.contains("often levels off"), left.is_none(), "{report}");
+        left
+    };
+    assert_eq!(seconds_left(15, 1000), None);
+    assert_eq!(seconds_left(15, 30), Some(30));
+    assert_eq!(seconds_left(75, 1000), Some(1000));
 }

@@ -26,15 +26,13 @@ struct Evidence {
 /// Memory that will run out within a day comes before any time to be won. Without a forecast, so does growth this fast.
 const SOON: u64 = 24 * 3600;
 const FAST: u64 = 1 << 20;
-/// A slower trickle ranks as if it cost half of the time.
+/// A slower trickle ranks as if it cost half of the time, and growth that may well level off as if it cost a tenth.
 const TRICKLE: f64 = 0.5;
+const UNPROVEN: f64 = 0.1;
 
 fn may_be_settling(growth: &Growth) -> bool {
     let at_first = growth.timeline.first().map_or(0, |point| point.anonymous);
-    let is_explained = growth.retention.is_some() || growth.cache.is_some() || growth.killed_for_memory;
-    growth.verdict == Verdict::Fragmentation
-        && !is_explained
-        && is_within_settling(growth.observed_us, growth.growth as f64, at_first)
+    growth.may_level_off() && is_within_settling(growth.observed_us, growth.growth as f64, at_first)
 }
 
 fn urgency(seconds_left: Option<u64>, bytes_per_second: u64) -> f64 {
@@ -126,7 +124,10 @@ fn of_process(view: &View, growth: &Growth) -> Finding {
     // What an allocator has free is used again sooner or later, so its rate alone does not say that memory will run out.
     let lasting_rate =
         if *verdict == Verdict::Fragmentation && growth.cache.is_none() { 0 } else { *bytes_per_second };
-    let urgency = urgency(growth.limit.as_ref().and_then(|limit| limit.seconds_left), lasting_rate);
+    let urgency = match growth.limit.as_ref().and_then(|limit| limit.seconds_left) {
+        None if growth.is_unproven() => UNPROVEN,
+        seconds_left => urgency(seconds_left, lasting_rate),
+    };
     Finding { urgency, is_growth: true, ..Finding::new(title, explanation.join(". "), evidence) }
         .at(view, line)
         .stored_at(view, growth.stored_at.as_ref())

@@ -137,13 +137,27 @@ pub struct Growth {
     pub judged_until_us: Micros,
 }
 
+impl Growth {
+    /// Whether it is only an allocator's free memory that grows, for no known reason, and for less time than settling takes.
+    pub(crate) fn may_level_off(&self) -> bool {
+        let is_explained = self.retention.is_some() || self.cache.is_some() || self.killed_for_memory;
+        self.verdict == Verdict::Fragmentation && !is_explained && self.observed_us < SETTLING
+    }
+
+    /// Small blocks that pile up can keep the free memory between them from ever being used again.
+    pub(crate) fn is_unproven(&self) -> bool {
+        self.may_level_off() && self.holder.is_none()
+    }
+}
+
 #[derive(Serialize)]
 pub struct Limit {
     pub bytes: u64,
     pub used: u64,
     /// If not, it is the machine's memory.
     pub is_cgroup: bool,
-    /// At the rate of all the processes that grow under this limit. It is absent unless this one's growth is steady.
+    /// At the rate of all the processes that grow under this limit. It is absent unless this one's growth is steady, and either
+    /// likely to last or close to the limit.
     pub seconds_left: Option<u64>,
     pub growing_processes: usize,
 }
@@ -172,11 +186,13 @@ impl View<'_> {
             *sum = (sum.0 + growth.bytes_per_second as f64, sum.1 + 1);
         }
         for growth in processes {
+            let horizon = if growth.is_unproven() { SETTLING / 1_000_000 } else { u64::MAX };
             if let Some(((rate, count), limit)) =
                 limit_of(growth).map(|key| sums[&key]).zip(growth.limit.as_mut())
             {
                 let share = growth.bytes_per_second as f64 / rate;
-                limit.seconds_left = limit.seconds_left.map(|alone| (alone as f64 * share) as u64);
+                let left = limit.seconds_left.map(|alone| (alone as f64 * share) as u64);
+                limit.seconds_left = left.filter(|&left| left < horizon);
                 limit.growing_processes = count;
             }
         }

@@ -110,6 +110,11 @@ impl Growth {
 
     /// When the memory would run out, if that can be said.
     pub fn forecast(&self) -> Option<String> {
+        let caveat = "Such growth often levels off: a capture of over a minute tells whether this does";
+        self.time_to_limit().or_else(|| self.is_unproven().then(|| caveat.into()))
+    }
+
+    fn time_to_limit(&self) -> Option<String> {
         let limit = self.limit.as_ref()?;
         let who = match limit.growing_processes {
             ..=1 => "At this rate it".into(),
