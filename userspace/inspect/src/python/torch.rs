@@ -49,12 +49,15 @@ impl Reader<'_, '_> {
     pub fn recompiled(&mut self, modules: &[Module]) -> Option<Vec<SnapshotRow>> {
         let by_code = self.variable(modules, "torch._dynamo.utils", "guard_failures")?;
         let entries = self.entries(by_code)?;
+        // The newest reason may be younger than what was read on the way here.
+        self.memory.forget_all();
         let row = |(code, slot)| {
             self.object_of_kind(code, Kind::Code)?;
             let list = self.memory.word(slot)?;
             let (count, items) = self.list(list)?;
             let last = self.memory.field(items, 8 * count.checked_sub(1)?)?;
-            let guard = self.text(last, LONGEST_GUARD).and_then(|reason| Some(first_guard(&reason)?.into()));
+            let guard =
+                self.start_of_text(last, LONGEST_GUARD).and_then(|reason| Some(first_guard(&reason)?.into()));
             let row = SnapshotRow::new(None, self.function_key(code)?);
             Some(row.with(figure::FAILURES, count).with_text(text::GUARD, guard))
         };
