@@ -2,6 +2,7 @@
 
 mod agreement;
 mod comparing;
+mod copying;
 mod defined_metrics;
 mod device_growth;
 mod expansion;

@@ -82,10 +82,14 @@ fn case(rig: &Rig, name: &str, verdict: &str, by_line: bool) {
         }
         "filling" => assert_has(&text, "older buffer that is being filled"),
         "static_leak" => assert_has(&text, "fragmentation cannot be ruled out"),
-        "forked_workers" => assert_eq!(
-            [&found["processes"][1]["verdict"], &found["processes"][2]["verdict"]],
-            [verdict, "no-growth"]
-        ),
+        "forked_workers" => {
+            assert_eq!(
+                [&found["processes"][1]["verdict"], &found["processes"][2]["verdict"]],
+                [verdict, "no-growth"]
+            );
+            // The dataset is far smaller than the machine.
+            assert!(!text.contains("would reach"), "{text}");
+        }
         _ => {}
     }
 }

@@ -30,7 +30,14 @@ const FAST: u64 = 1 << 20;
 const TRICKLE: f64 = 0.5;
 const UNPROVEN: f64 = 0.1;
 
+/// Every forked worker copies some of its parent's pages, as its allocator hands out their holes. That matters if it is fast, or
+/// has come to this much.
+const MANY_COPIES: u64 = 64 << 20;
+
 fn may_be_settling(growth: &Growth) -> bool {
+    if growth.verdict == Verdict::CopyOnWrite {
+        return growth.bytes_per_second < FAST && growth.growth < MANY_COPIES;
+    }
     let at_first = growth.timeline.first().map_or(0, |point| point.anonymous);
     growth.may_level_off() && is_within_settling(growth.observed_us, growth.growth as f64, at_first)
 }

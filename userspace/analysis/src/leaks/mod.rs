@@ -148,6 +148,19 @@ impl Growth {
     pub(crate) fn is_unproven(&self) -> bool {
         self.may_level_off() && self.holder.is_none()
     }
+
+    /// For how many seconds its rate can be carried forward.
+    fn horizon(&self) -> u64 {
+        match self.verdict {
+            // A page is copied only once.
+            Verdict::CopyOnWrite => {
+                let pages = self.timeline.last().map_or(0, |point| point.anonymous);
+                pages.saturating_sub(self.growth) / self.bytes_per_second.max(1)
+            }
+            _ if self.is_unproven() => SETTLING / 1_000_000,
+            _ => u64::MAX,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -156,8 +169,8 @@ pub struct Limit {
     pub used: u64,
     /// If not, it is the machine's memory.
     pub is_cgroup: bool,
-    /// At the rate of all the processes that grow under this limit. It is absent unless this one's growth is steady, and either
-    /// likely to last or close to the limit.
+    /// At the rate of all the processes that grow under this limit. It is absent unless this one's growth is steady, and may last
+    /// that long.
     pub seconds_left: Option<u64>,
     pub growing_processes: usize,
 }
@@ -186,7 +199,7 @@ impl View<'_> {
             *sum = (sum.0 + growth.bytes_per_second as f64, sum.1 + 1);
         }
         for growth in processes {
-            let horizon = if growth.is_unproven() { SETTLING / 1_000_000 } else { u64::MAX };
+            let horizon = growth.horizon();
             if let Some(((rate, count), limit)) =
                 limit_of(growth).map(|key| sums[&key]).zip(growth.limit.as_mut())
             {
