@@ -19,6 +19,7 @@ mod released;
 mod released_api;
 mod samples;
 mod settling;
+mod swings;
 mod target_bytes;
 
 /// Seeded, so that a failure can be had again.

@@ -196,12 +196,14 @@ impl Subject<'_> {
             Verdict::NoGrowth | Verdict::WarmUp | Verdict::TooShort | Verdict::FileCache
                 if self.is_long_enough =>
             {
-                // A leak shows in its holder even where the steps' swings hide it in the sum.
+                // A leak shows in its holder even where the steps' swings hide it in the sum. But a step's own list grows too, if the
+                // snapshots meet it later and later in the step, and only a leak lifts the troughs.
                 state.holder = holder.filter(|it| {
                     it.is_steady
                         && !it.holder.path.starts_with('[')
                         && it.growth as f64 > LEAST_BLURRED_GROWTH
                         && self.anonymous_trend().is_some_and(|all| all.rate > HOLDER_EXPLAINS * holder_rate)
+                        && self.rise_of_troughs() > HOLDER_EXPLAINS * it.growth as f64
                 });
                 if state.holder.is_some() {
                     return anonymous(Verdict::Leak, Trend { rate: holder_rate, is_steady: false, ..trend });

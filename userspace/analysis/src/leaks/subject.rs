@@ -73,6 +73,16 @@ impl<'a> Subject<'a> {
         values().fold(0.0, f64::max) - values().fold(f64::MAX, f64::min)
     }
 
+    /// How much higher the lowest anonymous memory is in the period's last quarter than before that. Unlike a trend's floors, which
+    /// are a sixteenth of the period each, this sees a step of several seconds give everything back.
+    pub fn rise_of_troughs(&self) -> f64 {
+        let within = self.gauges.timeline.iter().filter(|usage| self.period.contains(&usage.time));
+        let amounts: Vec<_> = within.map(|usage| usage.anonymous as f64 + usage.swap as f64).collect();
+        let (earlier, last) = amounts.split_at(amounts.len() * 3 / 4);
+        let lowest = |amounts: &[f64]| amounts.iter().copied().fold(f64::MAX, f64::min);
+        lowest(last) - lowest(earlier)
+    }
+
     /// The trend of one of the kernel's figures.
     pub fn counter_trend(&self, readings: &[Usage], value: fn(&Usage) -> f64) -> Option<Trend> {
         let within = readings.iter().filter(|usage| self.period.contains(&usage.time));
