@@ -17,6 +17,7 @@ pub fn add(suite: &mut Suite) {
     add_tests!(suite: buffers_count_once_for_their_owners[PyTorch], a_training_job_is_explained[PyTorch], glibc_agrees_with_mallinfo2, a_growing_heap_keeps_its_holes, it_needs_no_root);
     add_tests!(suite: jemalloc_agrees_with_its_statistics[Debian(&["libjemalloc-dev"])], mimalloc_agrees_with_its_statistics[Debian(&["libmimalloc-dev"])], arrows_allocators_are_read[PyTorch], types_agree_with_a_census[PyTorch], a_sample_estimates_a_large_container);
     add_tests!(suite: it_brings_no_page_in_and_copies_none, a_diff_names_the_mebibyte_that_grew, a_holder_is_followed_to_another_path);
+    add_tests!(suite: a_global_keeps_its_name_while_its_methods_run);
     add_tests!(suite: churn_invents_no_holder, a_torn_list_claims_no_other_memory, a_modules_state_is_no_object, corrupt_objects_end_the_walk, an_unknown_python_costs_only_its_objects[conda("2.7")]);
 }
 
@@ -272,6 +273,24 @@ fn a_diff_names_the_mebibyte_that_grew(rig: &Rig) {
     assert_has(&diff(&[]), "+1.0MiB");
     let both = Running::start(rig.gpuprof().args(["summary", "before.gpuprof", "after.gpuprof"])).finish();
     assert_has(&both.stderr, "do not add up");
+}
+
+/// About half of the snapshots meet the method, which has mostly returned by the time that its `self` is read.
+fn a_global_keeps_its_name_while_its_methods_run(rig: &Rig) {
+    let script = "
+class Trainer:
+    def validate(self): sum(range(300))
+trainer = Trainer()
+trainer.history = [b'x' * (10 << 20)]
+print('ready', flush=True)
+while True: trainer.validate(); sum(range(300))";
+    let job = rig.start(&["/usr/bin/python3", "-c", script]);
+    for _ in 0..30 {
+        assert_eq!(
+            snapshot(rig, &job, &[])["processes"][0]["holders"][0]["path"],
+            "__main__.trainer.history"
+        );
+    }
 }
 
 fn a_holder_is_followed_to_another_path(rig: &Rig) {

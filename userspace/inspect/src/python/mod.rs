@@ -29,14 +29,14 @@ mod walker;
 use crate::{
     allocators::{Heaps, SLACK},
     contents::{Contents, Role},
-    graph::{Label, Totals},
+    graph::{Label, NodeId, Totals},
     memory::Memory,
 };
 use gpuprof_abi::python::Layout;
 use gpuprof_recording::snapshot::{SnapshotRow, subject};
 pub use landmarks::{Landmarks, ThreadState};
 pub use notebook::{Cell, cell};
-use reader::Reader;
+use reader::{Object, Reader};
 use roots::Module;
 use rustc_hash::FxHashMap;
 use std::{
@@ -156,13 +156,14 @@ impl Walker<'_, '_> {
     fn add_roots(&mut self, mut modules: Vec<Module>, first_thread: u64) -> usize {
         // A root is marked before any is read, so that no path leads through one module into another.
         modules.sort_by_key(|module| module.name != "__main__");
-        let (mut roots, mut module_names) = (Vec::new(), FxHashMap::default());
+        let (mut main, mut others, mut module_names) = (Vec::new(), Vec::new(), FxHashMap::default());
         for Module { name, address } in &modules {
             let Some(module) = self.reader.object(*address).filter(|_| !self.visited.contains(*address))
             else {
                 continue;
             };
-            let depth = if name == "__main__" { MAIN_DEPTH } else { OTHER_DEPTH };
+            let (roots, depth) =
+                if name == "__main__" { (&mut main, MAIN_DEPTH) } else { (&mut others, OTHER_DEPTH) };
             let node = self.graph.root(self.reader.names.intern(name), depth);
             let dict = self.reader.memory.field(*address, self.reader.layout.header_size);
             let dict = dict.filter(|&it| !self.visited.contains(it)).and_then(|it| self.reader.object(it));
@@ -176,6 +177,8 @@ impl Walker<'_, '_> {
         let threads = self.reader.threads(first_thread);
         let stacks: Vec<_> = threads.iter().map(|&thread| self.read_frames(thread, &module_names)).collect();
         let restless = stacks.iter().filter(|frames| frames.is_none()).count();
+        // Once a method has returned, its `self` has one reference again, and would seem to be that frame's alone.
+        self.read_variables(main);
         // The first thread is the last in the list.
         for Frame { address, contents, origin, is_own } in stacks.into_iter().rev().flatten().flatten() {
             *self.frame_counts.entry(self.graph.path(origin.node)).or_default() += 1;
@@ -186,14 +189,19 @@ impl Walker<'_, '_> {
                 self.drain_stack();
             }
         }
-        for (object, node) in roots {
-            self.read_object(object, Role::Variables, Origin::new(node, Mode::Named, object.type_id));
-            self.drain_stack();
-        }
+        self.read_variables(others);
         self.finish_named();
         threads.into_iter().rev().for_each(|thread| self.add_library_frames(thread, &module_names));
         self.finish();
         restless
+    }
+
+    /// Of modules and their dictionaries.
+    fn read_variables(&mut self, roots: Vec<(Object, NodeId)>) {
+        for (object, node) in roots {
+            self.read_object(object, Role::Variables, Origin::new(node, Mode::Named, object.type_id));
+            self.drain_stack();
+        }
     }
 
     /// A library's inner frames come and go, and a path through one would not be found in the next snapshot. So they name
