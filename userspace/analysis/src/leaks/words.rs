@@ -2,7 +2,7 @@
 
 use super::{GrowingHolder, Growth, PoolGrowth, Verdict};
 use crate::{
-    file_name,
+    Row, file_name,
     snapshot::Holder,
     units::{bytes, counted, time},
 };
@@ -38,8 +38,12 @@ fn holder_cause(holder: &GrowingHolder) -> String {
     }
 }
 
+fn detaches(line: &Option<Row<()>>) -> bool {
+    line.as_ref().and_then(|row| row.source.as_ref()).is_some_and(|source| source.contains(".detach("))
+}
+
 /// `plain` is the remedy for a holder of no special kind.
-fn holder_remedy(holder: &GrowingHolder, plain: &'static str) -> &'static str {
+fn holder_remedy(holder: &GrowingHolder, stored_at: &Option<Row<()>>, plain: &'static str) -> &'static str {
     match holder.holder.type_name.as_deref() {
         _ if holder.cycle_type().is_some() => "Break the cycle, as with a weakref, or let the collector run",
         _ if holder.orphan_type() == Some("torch.Tensor") => {
@@ -54,7 +58,7 @@ fn holder_remedy(holder: &GrowingHolder, plain: &'static str) -> &'static str {
         Some("functools._lru_cache_wrapper") => {
             "Give the cache a small maxsize; on a method it keeps every instance too"
         }
-        Some("torch.Tensor") if !holder.holder.path.ends_with("[*]") => {
+        Some("torch.Tensor") if !holder.holder.path.ends_with("[*]") && !detaches(stored_at) => {
             "If it keeps its autograd graph, add .item() or .detach() to what goes into it"
         }
         _ => plain,
@@ -84,7 +88,7 @@ impl PoolGrowth {
 
     pub fn remedy(&self) -> Option<String> {
         let plain = "Bound it or empty it, or move what it keeps off the device, with .item() or .cpu()";
-        Some(holder_remedy(self.holder.as_ref()?, plain).into())
+        Some(holder_remedy(self.holder.as_ref()?, &self.stored_at, plain).into())
     }
 }
 
@@ -169,13 +173,13 @@ impl Growth {
                 "See whether bounding that variable stops it"
             }
             Verdict::Leak if let Some(holder) = &self.holder => {
-                let plain = match self.has_tensors {
+                let plain = match self.has_tensors && !detaches(&self.stored_at) {
                     true => {
                         "Bound it or empty it, or keep less of each tensor, as with .item(), .detach() or .clone()"
                     }
                     false => "Bound it or empty it",
                 };
-                holder_remedy(holder, plain)
+                holder_remedy(holder, &self.stored_at, plain)
             }
             Verdict::Leak if !has_line => return None,
             Verdict::Leak if self.is_native => {
