@@ -44,6 +44,14 @@ fn a_metric_of_an_unknown_lens_reaches_the_report_and_the_script() {
 }
 
 #[test]
+fn a_metric_that_its_lens_never_met_is_not_blamed_on_the_flags() {
+    let refusal =
+        |lens| read(&Builder::with_lenses(&[lens]).finish(), &["summary", "--metric", "heap-kept"]).stderr;
+    assert!(refusal(Lens::Heap).contains("its heap lens found none"));
+    assert!(refusal(Lens::Cpu).contains("made without the heap lens"));
+}
+
+#[test]
 fn a_metric_in_an_unknown_unit_is_passed_over() {
     assert!(!output(&with_switches(0, 1, "furlongs"), &["report", "--json"]).contains("switches"));
 }

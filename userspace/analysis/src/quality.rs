@@ -63,6 +63,9 @@ impl Profile {
         {
             return Err(format!("this recording has no {metric}: that needs eBPF, so capture again as root"));
         }
+        if !self.has(metric) && self.start.has_named(lens) {
+            return Err(format!("this recording has no {metric}: its {lens} lens found none"));
+        }
         // A recording that was cut before its first record names no lenses.
         if !self.has(metric) && !self.start.lenses.is_empty() {
             return Err(format!(
