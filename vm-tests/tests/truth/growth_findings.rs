@@ -32,7 +32,7 @@ pub fn add(suite: &mut Suite) {
     }
     add_tests!(suite: a_leak_after_imports_is_named[PyTorch], windows_find_a_native_leak, bursts_find_a_native_leak);
     add_tests!(suite: a_capture_names_what_was_held_before_it, an_agent_leaves_an_answer_behind_a_kill);
-    add_tests!(suite: no_snapshot_takes_the_last_of_a_shared_limit);
+    add_tests!(suite: no_snapshot_takes_the_last_of_a_shared_limit, the_source_names_what_a_traceback_keeps);
 }
 
 /// The first finding about growth, if there is one.
@@ -53,6 +53,9 @@ fn judge(rig: &Rig, job: &Job) {
         );
     }
     job.assert_fields_and_line(&finding, &text);
+    if finding["stored_at"]["source"].as_str().is_some_and(|line| line.contains(".detach(")) {
+        assert!(!recording.printed.contains(" .detach()"), "{}", recording.printed);
+    }
     let names = format!("{}{}", finding["holder"], finding["library"]);
     assert!(
         job.setting("mention").is_none_or(|words| words.split('|').any(|word| names.contains(word))),
@@ -75,6 +78,14 @@ fn a_leak_after_imports_is_named(rig: &Rig) {
         [&Value::from("__main__.kept"), &5.into()],
         "{leak}"
     );
+}
+
+fn the_source_names_what_a_traceback_keeps(rig: &Rig) {
+    let job = program("jobs/growing/reraised_exception.py");
+    let (target, recording) = (rig.start(&["/usr/bin/python3", job.to_str().unwrap()]), rig.new_recording());
+    rig.attach_to(target.pid(), &["--lenses", "-heap", "--duration", "8s"], &recording.path).succeed();
+    let leak = growth(&recording);
+    assert!(leak["stored_at"]["source"].as_str().is_some_and(|it| it.starts_with("packet = ")), "{leak}");
 }
 
 /// `warning` is how the governor says what it did.

@@ -57,10 +57,13 @@ impl View<'_> {
     pub(super) fn store_line(&self, holder: &GrowingHolder) -> Option<Group> {
         let type_name = holder.holder.type_name.as_deref().unwrap_or_default();
         let is_builtin = !type_name.contains('.') || type_name.starts_with("collections.");
+        // Frames pile up in threads, or in a traceback once they have returned.
+        let is_in_frames = holder.frames.is_some()
+            || matches!(&holder.steps.first()?.owner, Owner::Object(Some(owner)) if owner == "frame");
         let counts = |store: &Store| match store.way {
             Way::Adds => true,
-            // Each of the frames that pile up has its own value.
-            Way::Assigns => holder.frames.is_some() && store.binding == Binding::Local,
+            // Each of those frames has its own value.
+            Way::Assigns => is_in_frames && store.binding == Binding::Local,
             Way::CallsMethod => !is_builtin,
         };
         let mut steps = holder.steps.iter();
