@@ -70,7 +70,7 @@ pub(crate) struct FrameFlags {
 pub struct View<'a> {
     pub profile: &'a Profile,
     pub options: ViewOptions,
-    /// What the paths of all the user's own files begin with.
+    /// What the paths of all the user's own files begin with, but for headers.
     pub(crate) own_directory: String,
     /// Indexed by frame id.
     pub(crate) flags: Vec<FrameFlags>,
@@ -292,12 +292,27 @@ impl<'a> View<'a> {
     }
 }
 
+/// Headers have no say. They are included from anywhere, and one sample in an inlined function would lengthen every path.
 fn common_directory<'a>(paths: impl Iterator<Item = &'a str>) -> String {
-    let directories = paths.filter(|path| path.starts_with('/')).filter_map(|path| Path::new(path).parent());
+    let is_header = |path: &str| [".h", ".hh", ".hpp", ".cuh"].iter().any(|end| path.ends_with(end));
+    let sources = paths.filter(|path| path.starts_with('/') && !is_header(path));
+    let directories = sources.filter_map(|path| Path::new(path).parent());
     let common = directories
         .reduce(|common, next| common.ancestors().find(|up| next.starts_with(up)).unwrap_or(common));
     common
         .filter(|path| path.parent().is_some())
         .map(|path| format!("{}/", path.display()))
         .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_header_from_elsewhere_leaves_paths_short() {
+        let with = |other| super::common_directory(["/srv/job/a.py", other].into_iter());
+        assert_eq!(
+            ["/opt/include/b.h", "/srv/job/c/b.c", "/srv/lib/b.c"].map(with),
+            ["/srv/job/", "/srv/job/", "/srv/"]
+        );
+    }
 }
