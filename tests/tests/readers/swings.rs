@@ -3,7 +3,7 @@
 use gpuprof_recording::{
     Usage,
     extension::Snapshot,
-    snapshot::{LENS, SnapshotRow, figure, subject},
+    snapshot::{LENS, SnapshotRow, figure, part, subject},
 };
 use gpuprof_tests::*;
 use serde_json::Value;
@@ -13,30 +13,71 @@ const TENTHS_IN_A_STEP: u64 = 27;
 /// Each is later in its step than the one before.
 const SNAPSHOTS: [u64; 4] = [5, 64, 96, 158];
 
-/// What a step has gathered, in MiB.
+/// MiB at each tenth of a second.
+type Amount = fn(u64) -> u64;
+
 fn gathered(tenth: u64) -> u64 {
     8 * (tenth % TENTHS_IN_A_STEP)
 }
 
-/// `leaked` and `held` give MiB at each tenth of a second: what the process never gives back, and what the holder has.
-fn verdict(leaked: fn(u64) -> u64, held: fn(u64) -> u64) -> Value {
+fn leaked(tenth: u64) -> u64 {
+    tenth / 4
+}
+
+fn record(anonymous: Amount, holders: &[(&str, Amount)], in_use: Amount) -> Vec<u8> {
     let mut builder = Builder::with_named_lenses(0, &["rss", LENS]);
     let (process, _) = builder.process(1, "job");
     for tenth in 0..160 {
-        let (time, anonymous) = (tenth * 100_000, (20 + gathered(tenth) + leaked(tenth)) * MIB);
+        let (time, anonymous) = (tenth * 100_000, (20 + anonymous(tenth)) * MIB);
         builder.time = time;
         builder.writer.write(Usage { time, process, anonymous, ..Usage::default() });
         if SNAPSHOTS.contains(&tenth) {
-            let row = SnapshotRow::new(None, "__main__.chunks").with(figure::BYTES, held(tenth) * MIB);
-            builder.writer.write_item(Snapshot::new(time, process, subject::HOLDERS.into(), vec![row], 0));
+            let row = |parent, name, bytes| SnapshotRow::new(parent, name).with(figure::BYTES, bytes);
+            let held = holders.iter().map(|(name, held)| row(None, *name, held(tenth) * MIB)).collect();
+            let memory = vec![
+                row(None, part::GLIBC, anonymous),
+                row(Some(0), part::IN_USE, in_use(tenth) * MIB),
+                row(Some(0), part::FREE, anonymous - in_use(tenth) * MIB),
+            ];
+            for (subject, rows) in [(subject::HOLDERS, held), (subject::MEMORY, memory)] {
+                builder.writer.write_item(Snapshot::new(time, process, subject.into(), rows, 0));
+            }
         }
     }
-    let mut leaks: Value = serde_json::from_str(&output(&builder.finish(), &["leaks", "--json"])).unwrap();
-    leaks["processes"][0]["verdict"].take()
+    builder.finish()
+}
+
+fn growth(recording: &[u8]) -> Value {
+    let mut leaks: Value = serde_json::from_str(&output(recording, &["leaks", "--json"])).unwrap();
+    leaks["processes"][0].take()
 }
 
 #[test]
 fn a_steady_holder_leaks_only_if_the_troughs_rise() {
-    assert_eq!(verdict(|_| 0, gathered), "no-growth");
-    assert_eq!(verdict(|tenth| tenth / 4, |tenth| tenth / 4), "leak");
+    assert_eq!(growth(&record(gathered, &[("chunks", gathered)], gathered))["verdict"], "no-growth");
+    let both = |tenth| gathered(tenth) + leaked(tenth);
+    assert_eq!(growth(&record(both, &[("samples", leaked)], both))["verdict"], "leak");
+}
+
+/// The allocator keeps what a step has freed, so the sum shows only the leak.
+#[test]
+fn a_list_that_outgrows_its_process_is_not_blamed_for_a_leak() {
+    let holders: [(_, Amount); 2] = [("chunks", gathered), ("samples", leaked)];
+    let of = |holders| {
+        growth(&record(|tenth| 220 + leaked(tenth), holders, |tenth| gathered(tenth) + leaked(tenth)))
+    };
+    let found = of(&holders);
+    assert_eq!(found["holder"]["path"], "samples");
+    assert!(found["other_holders"][0].is_null() && found["native_bytes_per_second"].is_null(), "{found}");
+    assert!(of(&holders[..1])["holder"].is_null());
+}
+
+#[test]
+fn no_more_is_said_to_grow_beside_a_holder_than_the_process_does() {
+    let (rising, falling): (Amount, Amount) =
+        (|tenth| leaked(tenth) + gathered(tenth), |tenth| leaked(tenth) + 220 - gathered(tenth));
+    for in_use in [rising, falling] {
+        let text = output(&record(|tenth| 220 + leaked(tenth), &[("samples", leaked)], in_use), &["leaks"]);
+        assert!(text.contains("samples holds") && !text.contains("Another"), "{text}");
+    }
 }

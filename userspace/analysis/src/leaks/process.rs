@@ -35,6 +35,9 @@ const TENSORS_EXPLAIN: f64 = 0.25;
 
 /// A holder explains the growth if it has this share of its rate.
 pub(super) const HOLDER_EXPLAINS: f64 = 0.25;
+/// A holder can outgrow its process for a while, by filling free memory. But one that is this many times as fast is a step's
+/// temporary if another holder fits, and one that is four times as fast is one anyway.
+const HOLDER_FITS: f64 = 2.0;
 /// Another holder is named beside it if it has this share.
 const OTHER_HOLDER_MATTERS: f64 = 0.15;
 /// Growth is fragmentation if what the allocators have free has this share of its rate, and what they have in use less.
@@ -64,6 +67,9 @@ pub(super) fn growth(view: &View, id: ProcessId, gauges: &Gauges, rows: usize) -
         state.holder = state::holder_of_only_snapshot(states, &start);
     }
     let found = first_verdict(&pages, subject.is_long_enough || killed_for_memory);
+    if found.verdict == Verdict::Leak && !killed_for_memory {
+        drop_temporaries(&mut state, found.trend.rate.max(total_rate(&heap.sites)));
+    }
     let found = subject.second_verdict(found, &heap, &mut state);
     let heap_bytes_per_second = heap.trend.map(|heap| heap.rate as i64);
     let (pool, mut sites) = subject.sites(&found, heap);
@@ -78,8 +84,13 @@ pub(super) fn growth(view: &View, id: ProcessId, gauges: &Gauges, rows: usize) -
     state
         .other_holders
         .retain(|it| has_holder && it.is_steady && it.bytes_per_second as f64 > OTHER_HOLDER_MATTERS * rate);
-    let native_rest =
-        state.in_use_rate.zip(state.held_rate).map(|(in_use, held)| in_use - held).filter(is_notable);
+    let rest = rate
+        - holder.into_iter().chain(&state.other_holders).map(|it| it.bytes_per_second as f64).sum::<f64>();
+    let native_rest = state
+        .in_use_rate
+        .zip(state.held_rate)
+        .map(|(in_use, held)| rest.min(in_use - held))
+        .filter(is_notable);
     let has_native_rest = native_rest.is_some();
     let suspect = state.suspect.filter(|_| is_native);
     let culprit = subject.culprit(&Case {
@@ -130,6 +141,16 @@ pub(super) fn growth(view: &View, id: ProcessId, gauges: &Gauges, rows: usize) -
         timeline: view.timeline(id, gauges),
         judged_until_us: *subject.period.end(),
     }
+}
+
+/// A list that each step fills seems to grow if the snapshots meet it later and later in the step. `rate` is the process's, or its heap's.
+fn drop_temporaries(state: &mut Evidence, rate: f64) {
+    let all: Vec<_> = state.holder.take().into_iter().chain(state.other_holders.drain(..)).collect();
+    let share = |holder: &GrowingHolder| holder.bytes_per_second as f64 / rate;
+    let one_fits = all.iter().any(|it| (HOLDER_EXPLAINS..HOLDER_FITS).contains(&share(it)));
+    let most = if one_fits { HOLDER_FITS } else { HOLDER_EXPLAINS.recip() };
+    let mut lasting = all.into_iter().filter(|it| share(it) < most);
+    (state.holder, state.other_holders) = (lasting.next(), lasting.collect());
 }
 
 /// From the kernel's counters alone.
@@ -234,7 +255,9 @@ impl Subject<'_> {
         let Trend { rate, growth, .. } = found.trend;
         let free_explains =
             [state.free_rate, state.lasting_free_rate].iter().any(|&it| it > Some(FREE_EXPLAINS * rate));
-        if free_explains && state.in_use_rate < Some(FREE_EXPLAINS * rate) {
+        // The live heap is read far more often than the snapshots, which a step's temporaries can mislead.
+        let in_use = [state.in_use_rate, Some(total_rate(&heap.sites)).filter(|_| heap.trend.is_some())];
+        if free_explains && in_use.iter().all(|&it| it < Some(FREE_EXPLAINS * rate)) {
             return true;
         }
         let addresses = || self.counter_trend(&self.gauges.timeline, |usage| usage.mapped as f64);

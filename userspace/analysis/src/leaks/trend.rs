@@ -25,6 +25,8 @@ const ONE_STEP: f64 = 0.8;
 const ONSET: f64 = 0.02;
 /// A leak that comes in steps has at least this many.
 const FEWEST_STEPS: usize = 3;
+/// Its rate is that of all of them, unless that is this many times the later half's, as after a warm-up.
+const WARM_UP_FACTOR: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trend {
@@ -114,12 +116,14 @@ pub fn trend(points: &[(Micros, f64)]) -> Option<Trend> {
         *highest = point.1.max(*highest);
         Some(*highest - point.1)
     });
+    let stepping_rate =
+        mean_rate(if mean_rate(&floors) > WARM_UP_FACTOR * mean_rate(later) { later } else { &floors });
     Some(Trend {
         is_steady: is_climbing
             && is_near_rate(last_rate)
             && is_near_rate(mean_rate(&floors[start.min(count / 2)..])),
         deepest_fall: falls.fold(0.0, f64::max),
-        rate: if is_stepping && !is_climbing { mean_rate(&floors) } else { rate },
+        rate: if is_stepping && !is_climbing { stepping_rate } else { rate },
         is_growing: is_climbing || is_stepping,
         has_grown: growth > 2.0 * LEAST_GROWTH.max(SHARE_OF_SWING * swing)
             && (growth > 2.0 * noise || never_falls),
@@ -167,6 +171,12 @@ mod tests {
         assert!(of(stairs, 0.0, 0).is_growing);
         let stopped = of(|time| stairs(3.0 * time.min(20.0)), 0.0, 0);
         assert!(!stopped.is_growing && stopped.has_grown && stopped.has_levelled, "{stopped:?}");
+    }
+
+    #[test]
+    fn a_warm_up_is_no_part_of_the_steps_rate() {
+        let stairs = of(|time| (20.0 * time).min(340.0) + 8.0 * (time / 14.0).floor(), 0.0, 0);
+        assert!(stairs.is_growing && (0.4..0.9).contains(&(stairs.rate / MIB)), "{stairs:?}");
     }
 
     #[test]

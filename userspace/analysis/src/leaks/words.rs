@@ -106,7 +106,10 @@ impl Growth {
         let native = self
             .native_bytes_per_second
             .map(|rate| format!("Another {}/s is native memory{place}", bytes(rate)));
-        let free = self.free_bytes_per_second.filter(|&rate| rate > self.bytes_per_second / NOTABLE_DIVISOR);
+        let parts = self.holder.iter().chain(&self.other_holders).map(|it| it.bytes_per_second);
+        let rest = parts.chain(self.native_bytes_per_second).fold(self.bytes_per_second, u64::saturating_sub);
+        let free = self.free_bytes_per_second.map(|rate| rate.min(rest));
+        let free = free.filter(|&rate| rate > self.bytes_per_second / NOTABLE_DIVISOR);
         let free =
             free.map(|rate| format!("Another {}/s is free memory that the allocator keeps", bytes(rate)));
         holders.chain(native).chain(free).flat_map(|sentence| [". ".into(), sentence]).collect()
