@@ -22,15 +22,20 @@ const SEEN: [[u64; 3]; 8] = [
     [16, 59, 60],
 ];
 
-/// Of a process that has 150 MiB at first. `snapshot` gives the MiB in use and free at the seconds that have one.
-fn record(seconds: u64, rate: u64, room: u64, snapshot: impl Fn(u64) -> Option<[u64; 2]>) -> Vec<u8> {
+/// Of a process that has 150 MiB at first, and `room` left under its limit at the end. `snapshot` gives the MiB in use and free at the seconds that have one.
+fn record(
+    seconds: u64,
+    grown: impl Fn(u64) -> u64,
+    room: u64,
+    snapshot: impl Fn(u64) -> Option<[u64; 2]>,
+) -> Vec<u8> {
     let mut builder = Builder::with_named_lenses(0, &["rss", LENS]);
     let (process, _) = builder.process(1, "job");
     for second in 0..=seconds {
-        let (time, anonymous) = (second * 1_000_000, 150 * MIB + rate * second);
+        let (time, anonymous) = (second * 1_000_000, 150 * MIB + grown(second));
         builder.time = time;
         builder.writer.write(Usage { time, process, anonymous, ..Usage::default() });
-        let bytes = 150 * MIB + rate * seconds + room;
+        let bytes = 150 * MIB + grown(seconds) + room;
         builder.writer.write(Limit { time, process, bytes, used: anonymous, is_cgroup: true });
         let Some([in_use, free]) = snapshot(second) else {
             continue;
@@ -55,7 +60,7 @@ fn growth(recording: &[u8]) -> Value {
 /// The process grows by 1.5 MiB a second. `change` gives other figures for each snapshot.
 fn verdict(change: fn([u64; 3]) -> [u64; 3]) -> Value {
     let seen = |second| SEEN.into_iter().find(|it| it[0] == second).map(change).map(|it| [it[1], it[2]]);
-    growth(&record(16, 3 * MIB / 2, 1000 * MIB, seen))["verdict"].take()
+    growth(&record(16, |second| 3 * second * MIB / 2, 1000 * MIB, seen))["verdict"].take()
 }
 
 #[test]
@@ -66,11 +71,30 @@ fn steady_growth_is_a_leak_only_if_it_is_in_use_or_outside_the_allocators() {
 }
 
 #[test]
+fn temporaries_in_the_last_snapshots_prove_no_leak() {
+    let met = |[second, in_use, free]: [u64; 3]| match second {
+        7 | 10 => [second, 40, in_use + free - 40],
+        _ => [second, in_use, free],
+    };
+    assert_eq!(verdict(met), "too-short");
+}
+
+#[test]
+fn a_small_rise_that_began_late_is_not_yet_a_leak() {
+    let from = |start: u64| {
+        let grown = |second: u64| 2 * second.saturating_sub(start);
+        let snapshot = |second| (second % 4 == 0).then(|| [50 + grown(second), 50]);
+        growth(&record(32, |second| grown(second) * MIB, 1000 * MIB, snapshot))["verdict"].take()
+    };
+    assert_eq!([from(8), from(18)], ["leak", "too-short"]);
+}
+
+#[test]
 fn free_memory_has_a_forecast_only_after_a_minute_or_near_the_limit() {
     const RATE: u64 = 20;
     let seconds_left = |seconds, room| {
         let free = |second| (second % 2 == 1).then_some([100, RATE * second]);
-        let recording = record(seconds, RATE * MIB, room * RATE * MIB, free);
+        let recording = record(seconds, |second| RATE * second * MIB, room * RATE * MIB, free);
         let (growth, report) = (growth(&recording), output(&recording, &["report"]));
         assert_eq!(growth["verdict"], "fragmentation");
         let left = growth["limit"]["seconds_left"].as_u64();

@@ -205,10 +205,13 @@ impl Subject<'_> {
                 state.suspect = holder.into_iter().chain(others).find(GrowingHolder::may_own_native);
                 // Each new largest step of a job raises its memory once, and only the live heap tells that from a leak.
                 // Such rises can come at an even pace, but they leave what the allocators have in use where it was.
-                let is_unused = state.in_use_rate.is_some_and(|rate| rate < HOLDER_EXPLAINS * trend.rate)
+                let mut in_use_rates = state.in_use_rate.into_iter().chain(state.lasting_in_use_rate);
+                let is_unused = in_use_rates.any(|rate| rate < HOLDER_EXPLAINS * trend.rate)
                     && state.allocators_growth > FREE_EXPLAINS * trend.growth;
-                let is_unproven =
-                    (!trend.is_steady || is_unused) && heap.trend.is_none() && state.suspect.is_none();
+                let is_recent = trend.since > self.period.start().midpoint(*self.period.end());
+                let is_unproven = (!trend.is_steady || is_unused || is_recent)
+                    && heap.trend.is_none()
+                    && state.suspect.is_none();
                 match is_unproven && self.may_be_settling(trend.growth) {
                     true => anonymous(Verdict::TooShort, Trend { rate: 0.0, ..trend }),
                     false => found,

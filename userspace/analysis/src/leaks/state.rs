@@ -103,6 +103,8 @@ pub(super) struct Evidence {
     pub lasting_free_rate: Option<f64>,
     /// In bytes a second; `None` with too few snapshots.
     pub in_use_rate: Option<f64>,
+    /// As `in_use_rate`, but it takes more than one snapshot that meets a step's temporaries: see [`lasting_rate`].
+    pub lasting_in_use_rate: Option<f64>,
     /// What the allocators gained from the first snapshot to the last, in use or free. A step's temporaries do not move that sum.
     pub allocators_growth: f64,
     /// The rate of all that Python's objects hold; `None` unless two snapshots have them.
@@ -160,6 +162,7 @@ pub(super) fn evidence(states: &[State], period: &RangeInclusive<Micros>) -> Evi
         free_rate: slopes_of(part::FREE).filter(|slopes| agreement(slopes) >= RISING).map(median),
         lasting_free_rate: lasting_rate(&points(&untorn, part::FREE), later_untorn.len()),
         in_use_rate: slopes_of(part::IN_USE).map(median),
+        lasting_in_use_rate: lasting_rate(&points(&untorn, part::IN_USE), later_untorn.len()),
         allocators_growth: [part::IN_USE, part::FREE].into_iter().map(net_growth).sum(),
         most_garbage: (states.iter().flat_map(|state| state.rows(subject::HOLDERS)))
             .filter(|row| row.name == root::CYCLES)
