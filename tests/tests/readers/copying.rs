@@ -1,14 +1,14 @@
 //! A forked worker that copies its parent's pages.
 
-use gpuprof_recording::{Lens, Limit, Origin, Usage};
+use gpuprof_recording::{Ending, Lens, Limit, Origin, Usage};
 use gpuprof_tests::*;
 use serde_json::Value;
 
 const MIB: u64 = 1 << 20;
 const SHARED: u64 = 500 * MIB;
 
-/// It copies `rate` bytes a second, and would have `room` left under its limit had it copied none. Returns the seconds that are
-/// forecast to be left, and whether there is a finding.
+/// It copies `rate` bytes a second, and would have `room` left under its limit had it copied none. It is killed if none is
+/// left. Returns the seconds that are forecast to be left, and whether there is a finding.
 fn judged(seconds: u64, rate: u64, room: u64) -> (Option<u64>, bool) {
     // Without the `rss` lens, copies are told from the kernel's counters.
     let mut builder = Builder::with_lenses(&[Lens::Cpu, Lens::Tensor]);
@@ -32,6 +32,9 @@ fn judged(seconds: u64, rate: u64, room: u64) -> (Option<u64>, bool) {
             is_cgroup: true,
         });
     }
+    if rate * seconds >= room {
+        builder.end(process, Ending::OutOfMemory);
+    }
     let recording = builder.finish();
     let [leaks, report] = ["leaks", "report"]
         .map(|command| serde_json::from_str::<Value>(&output(&recording, &[command, "--json"])).unwrap());
@@ -47,7 +50,8 @@ fn no_more_is_forecast_to_be_copied_than_is_shared() {
 }
 
 #[test]
-fn a_trickle_of_copies_is_a_finding_only_once_it_has_added_up() {
+fn a_trickle_of_copies_is_a_finding_only_once_it_has_added_up_or_killed() {
     assert_eq!(judged(15, MIB / 4, 20_000 * MIB), (None, false));
+    assert_eq!(judged(16, MIB / 4, 4 * MIB), (None, true));
     assert_eq!(judged(400, MIB / 4, 20_000 * MIB), (None, true));
 }

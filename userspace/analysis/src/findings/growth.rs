@@ -35,7 +35,7 @@ const UNPROVEN: f64 = 0.1;
 const MANY_COPIES: u64 = 64 << 20;
 
 fn may_be_settling(growth: &Growth) -> bool {
-    if growth.verdict == Verdict::CopyOnWrite {
+    if growth.verdict == Verdict::CopyOnWrite && !growth.killed_for_memory {
         return growth.bytes_per_second < FAST && growth.growth < MANY_COPIES;
     }
     let at_first = growth.timeline.first().map_or(0, |point| point.anonymous);
