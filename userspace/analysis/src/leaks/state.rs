@@ -132,7 +132,8 @@ pub(super) fn evidence(states: &[State], period: &RangeInclusive<Micros>) -> Evi
     let untorn: Vec<_> = states.iter().copied().filter(|state| !is_torn(state)).collect();
     let (later, later_untorn) = (later_half(&states, period), later_half(&untorn, period));
     let slopes_of = |part| Some(slopes(&points(later_untorn, part))).filter(|slopes| !slopes.is_empty());
-    let net_growth = |part| match points(&untorn, part)[..] {
+    let [in_use, free] = [part::IN_USE, part::FREE].map(|part| points(&untorn, part));
+    let net_growth = |points: &[(f64, f64)]| match points {
         [first, .., last] => last.1 - first.1,
         _ => 0.0,
     };
@@ -160,10 +161,10 @@ pub(super) fn evidence(states: &[State], period: &RangeInclusive<Micros>) -> Evi
         other_holders: holders.collect(),
         suspect: None,
         free_rate: slopes_of(part::FREE).filter(|slopes| agreement(slopes) >= RISING).map(median),
-        lasting_free_rate: lasting_rate(&points(&untorn, part::FREE), later_untorn.len()),
+        lasting_free_rate: lasting_rate(&free, later_untorn.len()),
         in_use_rate: slopes_of(part::IN_USE).map(median),
-        lasting_in_use_rate: lasting_rate(&points(&untorn, part::IN_USE), later_untorn.len()),
-        allocators_growth: [part::IN_USE, part::FREE].into_iter().map(net_growth).sum(),
+        lasting_in_use_rate: lasting_rate(&in_use, later_untorn.len()),
+        allocators_growth: net_growth(&in_use) + net_growth(&free),
         most_garbage: (states.iter().flat_map(|state| state.rows(subject::HOLDERS)))
             .filter(|row| row.name == root::CYCLES)
             .map(bytes)

@@ -50,6 +50,10 @@ pub(super) fn is_malloc(allocator: &Allocator) -> bool {
     allocator.name != "mmap"
 }
 
+fn anonymous_or_swapped(usage: &Usage) -> f64 {
+    usage.anonymous as f64 + usage.swap as f64
+}
+
 impl<'a> Subject<'a> {
     pub fn new(view: &'a View, id: ProcessId, gauges: &'a Gauges) -> Self {
         let (start, mut end) = (gauges.first.map_or(0, |usage| usage.time), gauges.last.time);
@@ -76,17 +80,20 @@ impl<'a> Subject<'a> {
     /// How much higher the lowest anonymous memory is in the period's last quarter than before that. Unlike a trend's floors, which
     /// are a sixteenth of the period each, this sees a step of several seconds give everything back.
     pub fn rise_of_troughs(&self) -> f64 {
-        let within = self.gauges.timeline.iter().filter(|usage| self.period.contains(&usage.time));
-        let amounts: Vec<_> = within.map(|usage| usage.anonymous as f64 + usage.swap as f64).collect();
-        let (earlier, last) = amounts.split_at(amounts.len() * 3 / 4);
-        let lowest = |amounts: &[f64]| amounts.iter().copied().fold(f64::MAX, f64::min);
+        let points = self.counter_points(&self.gauges.timeline, anonymous_or_swapped);
+        let (earlier, last) = points.split_at(points.len() * 3 / 4);
+        let lowest = |points: &[(Micros, f64)]| points.iter().map(|point| point.1).fold(f64::MAX, f64::min);
         lowest(last) - lowest(earlier)
     }
 
     /// The trend of one of the kernel's figures.
     pub fn counter_trend(&self, readings: &[Usage], value: fn(&Usage) -> f64) -> Option<Trend> {
+        trend(&self.counter_points(readings, value))
+    }
+
+    fn counter_points(&self, readings: &[Usage], value: fn(&Usage) -> f64) -> Vec<(Micros, f64)> {
         let within = readings.iter().filter(|usage| self.period.contains(&usage.time));
-        trend(&within.map(|usage| (usage.time, value(usage))).collect::<Vec<_>>())
+        within.map(|usage| (usage.time, value(usage))).collect()
     }
 
     /// The trend of what some of a pool's allocators hold.
@@ -120,8 +127,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn anonymous_trend(&self) -> Option<Trend> {
-        let sum =
-            self.counter_trend(&self.gauges.timeline, |usage| usage.anonymous as f64 + usage.swap as f64)?;
+        let sum = self.counter_trend(&self.gauges.timeline, anonymous_or_swapped)?;
         let rate = total_rate(&self.growing_sites(Pool::Rss, |it| it.name == page_kind::ANONYMOUS));
         let by_lines = rate * self.period.end().saturating_sub(*self.period.start()) as f64 / 1e6;
         let is_blurred = !sum.is_growing
