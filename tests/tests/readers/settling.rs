@@ -40,19 +40,20 @@ fn record(
         let Some([in_use, free]) = snapshot(second) else {
             continue;
         };
-        let rows = [
-            (None, part::GLIBC, in_use + free),
-            (Some(0), part::IN_USE, in_use),
-            (Some(0), part::FREE, free),
-        ];
-        let rows =
-            rows.map(|(parent, name, size)| SnapshotRow::new(parent, name).with(figure::BYTES, size * MIB));
-        builder.writer.write_item(Snapshot::new(time, process, subject::MEMORY.into(), rows.into(), 0));
+        let rows = glibc_rows(in_use * MIB, free * MIB);
+        builder.writer.write_item(Snapshot::new(time, process, subject::MEMORY.into(), rows, 0));
     }
     builder.finish()
 }
 
-fn growth(recording: &[u8]) -> Value {
+pub fn glibc_rows(in_use: u64, free: u64) -> Vec<SnapshotRow> {
+    let rows =
+        [(None, part::GLIBC, in_use + free), (Some(0), part::IN_USE, in_use), (Some(0), part::FREE, free)];
+    rows.map(|(parent, name, bytes)| SnapshotRow::new(parent, name).with(figure::BYTES, bytes)).into()
+}
+
+/// What `leaks` says of the first process.
+pub fn growth(recording: &[u8]) -> Value {
     let mut leaks: Value = serde_json::from_str(&output(recording, &["leaks", "--json"])).unwrap();
     leaks["processes"][0].take()
 }

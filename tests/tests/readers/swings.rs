@@ -1,12 +1,12 @@
 //! Telling a leak from a step's own list, in a job whose steps take seconds and far more memory than leaks.
 
+use crate::settling::{glibc_rows, growth};
 use gpuprof_recording::{
     Usage,
     extension::Snapshot,
-    snapshot::{LENS, SnapshotRow, figure, part, subject},
+    snapshot::{LENS, SnapshotRow, figure, subject},
 };
 use gpuprof_tests::*;
-use serde_json::Value;
 
 const MIB: u64 = 1 << 20;
 const TENTHS_IN_A_STEP: u64 = 27;
@@ -32,24 +32,17 @@ fn record(anonymous: Amount, holders: &[(&str, Amount)], in_use: Amount) -> Vec<
         builder.time = time;
         builder.writer.write(Usage { time, process, anonymous, ..Usage::default() });
         if SNAPSHOTS.contains(&tenth) {
-            let row = |parent, name, bytes| SnapshotRow::new(parent, name).with(figure::BYTES, bytes);
-            let held = holders.iter().map(|(name, held)| row(None, *name, held(tenth) * MIB)).collect();
-            let memory = vec![
-                row(None, part::GLIBC, anonymous),
-                row(Some(0), part::IN_USE, in_use(tenth) * MIB),
-                row(Some(0), part::FREE, anonymous - in_use(tenth) * MIB),
-            ];
+            let row = |&(name, held): &(&str, Amount)| {
+                SnapshotRow::new(None, name).with(figure::BYTES, held(tenth) * MIB)
+            };
+            let (held, in_use) = (holders.iter().map(row).collect(), in_use(tenth) * MIB);
+            let memory = glibc_rows(in_use, anonymous - in_use);
             for (subject, rows) in [(subject::HOLDERS, held), (subject::MEMORY, memory)] {
                 builder.writer.write_item(Snapshot::new(time, process, subject.into(), rows, 0));
             }
         }
     }
     builder.finish()
-}
-
-fn growth(recording: &[u8]) -> Value {
-    let mut leaks: Value = serde_json::from_str(&output(recording, &["leaks", "--json"])).unwrap();
-    leaks["processes"][0].take()
 }
 
 #[test]
