@@ -12,6 +12,11 @@ use std::ops::{Range, RangeInclusive};
 /// floor rose by this many bytes, and their growth over that rise is within this range.
 pub(super) const LEAST_BLURRED_GROWTH: f64 = 2e6;
 const LINES_MATCH_FLOOR: Range<f64> = 0.6..2.5;
+/// A line that has given back this share of its pages is part of the churn. What it holds rises and falls by chance, as it and
+/// the other lines take turns at touching the same memory first.
+const CHURNS: f64 = 0.5;
+/// The floor must still rise at this share of the lines' rate. Otherwise they only gain what other lines give up.
+const FLOOR_FOLLOWS: f64 = 0.25;
 /// The first write to a page that had only been read looks like a copy, and adds to RSS as well. So copies count only if they
 /// grow this many times as much as the anonymous pages.
 const COPIES_OVER_ANONYMOUS: f64 = 1.5;
@@ -128,10 +133,13 @@ impl<'a> Subject<'a> {
 
     pub fn anonymous_trend(&self) -> Option<Trend> {
         let sum = self.counter_trend(&self.gauges.timeline, anonymous_or_swapped)?;
-        let rate = total_rate(&self.growing_sites(Pool::Rss, |it| it.name == page_kind::ANONYMOUS));
+        let mut lines = self.growing_sites(Pool::Rss, |it| it.name == page_kind::ANONYMOUS);
+        lines.retain(|line| line.figures.share_freed < CHURNS);
+        let rate = total_rate(&lines);
         let by_lines = rate * self.period.end().saturating_sub(*self.period.start()) as f64 / 1e6;
         let is_blurred = !sum.is_growing
             && sum.growth > LEAST_BLURRED_GROWTH
+            && sum.rate > FLOOR_FOLLOWS * rate
             && LINES_MATCH_FLOOR.contains(&(by_lines / sum.growth));
         Some(if is_blurred { Trend { rate, is_growing: true, ..sum } } else { sum })
     }
