@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -20,6 +21,23 @@ def in_threads(count, work):
 def gil_contention():
     ready()
     in_threads(2, lambda: burn(0.8))
+
+
+def crowded_out():
+    """Its threads seldom need the GIL, but a busy process keeps whichever has it off their one CPU."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    neighbour = subprocess.Popen(["timeout", "60", "sh", "-c", "while :; do :; done"])
+    os.nice(15)
+    ready()
+    end = time.monotonic() + 4
+
+    def work():
+        while time.monotonic() < end:
+            sum(range(500_000))
+            time.sleep(0.2)
+
+    in_threads(4, work)
+    neighbour.terminate()
 
 
 def oversubscribed():

@@ -12,7 +12,7 @@ use serde_json::Value;
 pub fn add(suite: &mut Suite) {
     add_tests!(suite: lines_are_true, lines_of_c_without_debug_files, gpu_columns_are_true[Cuda], other_tools_agree[Viewers, Go], top_works_in_a_terminal[Terminal]);
     add_tests!(suite: scripts_stream_live, example_scripts_run, source_lines_up_however_it_was_saved_or_started[conda("3.8")]);
-    add_tests!(suite: allocating_amid_real_work_is_no_churn[PyTorch]);
+    add_tests!(suite: allocating_amid_real_work_is_no_churn[PyTorch], waiting_for_a_cpu_is_no_gil_contention);
     for (kind, has_line) in [
         ("gil-contention", false),
         ("oversubscribed", false),
@@ -270,6 +270,13 @@ fn source_lines_up_however_it_was_saved_or_started(rig: &Rig) {
             "{text}"
         );
     }
+}
+
+fn waiting_for_a_cpu_is_no_gil_contention(rig: &Rig) {
+    let recording =
+        rig.attach(&["--lenses", "wall"], &["/usr/bin/python3", &script(rig, "findings.py"), "crowded_out"]);
+    assert!(recording.stacks("gil").total() > 2_000_000, "{}", recording.printed);
+    assert_eq!(recording.report()["findings"], Value::Array(Vec::new()));
 }
 
 fn allocating_amid_real_work_is_no_churn(rig: &Rig) {

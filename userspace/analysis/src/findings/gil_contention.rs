@@ -1,13 +1,13 @@
 //! Threads that take turns with the GIL.
 
-use super::{Finding, top_line};
+use super::{Finding, sum, top_line};
 use crate::{Metric, View, units::time};
-use gpuprof_recording::{Lens, Micros};
+use gpuprof_recording::{Lens, Micros, Reason};
 use serde::Serialize;
 
 /// The waiting must be one part in this many of the capture, and of the time for which the GIL was held. Less is what a
 /// helper thread's occasional turn costs.
-const LEAST_WAITING: u64 = 5;
+const LEAST_WAITING: f64 = 5.0;
 /// And it must go on for one part in this many of the capture.
 const LEAST_LASTING: u64 = 10;
 
@@ -23,7 +23,11 @@ pub(super) fn find(view: &View) -> Option<Finding> {
     // Many threads that wake at once wait long in sum, but only for a moment. A store's sums have no times to tell that by.
     let has_times = view.profile.merged.is_none_or(|it| !it.summed);
     let lasts = !has_times || view.profile.times.contended() > view.duration() / LEAST_LASTING;
-    (lasts && waited_us > view.duration().max(held_us) / LEAST_WAITING).then(|| {
+    // While the holder waits for a CPU, so would processes. That time is left out, and so is its share of the waits.
+    let holding = view.costs(Metric::GilHeld);
+    let queued = sum(holding.iter().filter(|cost| cost.waiting == Some(Reason::Cpu)));
+    let avoidable = waited_us as f64 * (1.0 - queued / held_us.max(1) as f64);
+    (lasts && avoidable > (view.duration().max(held_us) as f64 - queued) / LEAST_WAITING).then(|| {
         // The holder may be among the threads that went unseen.
         let sees_all = view.profile.gaps(Lens::Gil).next().is_none();
         let [waited, held] = [waited_us, held_us].map(time);
@@ -33,7 +37,7 @@ pub(super) fn find(view: &View) -> Option<Finding> {
         // The gain depends on how many CPUs the processes would have, so the waiting only ranks it.
         let urgency = waited_us as f64 / (waited_us as f64 + held_us as f64);
         Finding { urgency, ..Finding::new("GIL contention", explanation, Evidence { waited_us, held_us }) }
-            .at(view, top_line(view, &view.costs(Metric::GilHeld)).filter(|_| sees_all))
+            .at(view, top_line(view, &holding).filter(|_| sees_all))
             .shown_by(view, "report", "--metric gil")
     })
 }
