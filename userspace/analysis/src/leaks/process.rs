@@ -203,7 +203,7 @@ impl Subject<'_> {
             Verdict::Leak => {
                 let others = std::mem::take(&mut state.other_holders);
                 state.suspect = holder.into_iter().chain(others).find(GrowingHolder::may_own_native);
-                // Each new largest step of a job raises its memory once, and only the live heap tells that from a leak.
+                // Each new largest step of a job raises its memory once, and only live blocks or tensors tell that from a leak.
                 // Such rises can come at an even pace, but they leave what the allocators have in use where it was.
                 let mut in_use_rates = state.in_use_rate.into_iter().chain(state.lasting_in_use_rate);
                 let is_unused = in_use_rates.any(|rate| rate < HOLDER_EXPLAINS * trend.rate)
@@ -211,7 +211,8 @@ impl Subject<'_> {
                 let is_recent = trend.since > self.period.start().midpoint(*self.period.end());
                 let is_unproven = (!trend.is_steady || is_unused || is_recent)
                     && heap.trend.is_none()
-                    && state.suspect.is_none();
+                    && state.suspect.is_none()
+                    && self.growing_tensors(trend.rate).is_none();
                 match is_unproven && self.may_be_settling(trend.growth) {
                     true => anonymous(Verdict::TooShort, Trend { rate: 0.0, ..trend }),
                     false => found,
@@ -274,8 +275,7 @@ impl Subject<'_> {
     /// The growing lines of the pool that best explains the verdict. Pages come last, since leaked blocks fill the holes that
     /// another line freed, and that line then takes the new pages and the blame.
     fn sites(&self, found: &PageTrend, heap: Heap) -> (Pool, Vec<Row<Site>>) {
-        let (profile, is_leak, Trend { rate, growth, .. }) =
-            (self.view.profile, found.verdict == Verdict::Leak, found.trend);
+        let (is_leak, Trend { rate, growth, .. }) = (found.verdict == Verdict::Leak, found.trend);
         let heap_explains = heap.trend.is_some_and(|heap| match is_leak {
             true => heap.rate > HEAP_GROWS_ALONG * rate && heap.rate < HEAP_MATCHES.end * rate,
             false => found.kind == page_kind::ANONYMOUS && HEAP_MATCHES.contains(&(heap.growth / growth)),
@@ -286,12 +286,8 @@ impl Subject<'_> {
         if heap_explains || large_blocks_explain {
             return (Pool::Heap, heap.sites);
         }
-        if is_leak && profile.losses.gpu_calls == 0 && !profile.lapsed.contains_key(&(Lens::Tensor, self.id))
-        {
-            let tensors = self.growing_sites(Pool::Tensor, |it| !it.place.is_on_device());
-            if total_rate(&tensors) > TENSORS_EXPLAIN * rate {
-                return (Pool::Tensor, tensors);
-            }
+        if is_leak && let Some(tensors) = self.growing_tensors(rate) {
+            return (Pool::Tensor, tensors);
         }
         match self.growing_sites(Pool::Rss, |it| it.name == found.kind) {
             none if none.is_empty() && is_leak && heap.trend.is_some() => {
@@ -299,6 +295,15 @@ impl Subject<'_> {
             }
             pages => (Pool::Rss, pages),
         }
+    }
+
+    /// The lines whose tensors on the host grow, if every free was seen and they explain this rate.
+    fn growing_tensors(&self, rate: f64) -> Option<Vec<Row<Site>>> {
+        let profile = self.view.profile;
+        let sees_all =
+            profile.losses.gpu_calls == 0 && !profile.lapsed.contains_key(&(Lens::Tensor, self.id));
+        let lines = sees_all.then(|| self.growing_sites(Pool::Tensor, |it| !it.place.is_on_device()))?;
+        (total_rate(&lines) > TENSORS_EXPLAIN * rate).then_some(lines)
     }
 
     fn limit(&self, found: &PageTrend, killed_for_memory: bool) -> Option<Limit> {
