@@ -28,4 +28,5 @@ for step in itertools.count():
         store.flush()  # HERE
         saved_at = time.monotonic()
     if step == 3:
+        saved_at = time.monotonic()  # The first steps import for seconds.
         print("ready", flush=True)
