@@ -1,4 +1,4 @@
-// The same in C. Each runs until it is killed.
+// The same in C. Each runs until it is killed. With a second argument, it has a peak of memory before it is ready.
 #include "truth.h"
 #include <fcntl.h>
 #include <string.h>
@@ -25,6 +25,7 @@ int main(int count, char **words) {
     char *buffer = malloc(1 << 30), *window[900];
     const char *file = mmap(NULL, 1 << 30, PROT_READ, MAP_PRIVATE, open("data", O_RDONLY), 0);
     for (int slot = 0; slot < 900; slot++) window[slot] = memset(malloc(30000), 1, 30000);
+    if (count > 2) free(sink = memset(malloc(10 * STEP), 1, 10 * STEP));
     ready();
     for (int turn = 0; count > 1; turn++) {
         if (!strcmp(words[1], "fragmentation")) fragment(turn);

@@ -21,6 +21,8 @@ pub struct Gauges {
     pub first_touched: u64,
     pub limit: Option<Limit>,
     pub baseline: Vec<(String, u64)>,
+    /// The highest RSS before the attach; 0 if that is not known.
+    pub earlier_peak: u64,
 }
 
 /// How high the RSS may have been between readings, by the pages that the `rss` lens had charged to its lines at each.

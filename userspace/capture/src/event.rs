@@ -272,9 +272,10 @@ pub enum Reading {
         exec: ExecId,
         quota: CpuQuota,
     },
-    /// What a process had resident when it was found, by mapping.
+    /// What a process had resident when it was found, by mapping, and the most that it had had by then.
     Baseline {
         exec: ExecId,
+        peak: u64,
         regions: Vec<(String, u64)>,
     },
     /// A piece of what a process wrote to its standard error.

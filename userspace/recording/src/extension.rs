@@ -108,6 +108,7 @@ extensions! {
     76 LaunchProbes,
     77 UnseenLaunches,
     78 HighestRss,
+    79 EarlierPeak,
 }
 
 /// A pattern for any record that has a moment and no other id, which binds that moment.
@@ -142,6 +143,7 @@ impl Extension {
             | Self::DeviceFigures(_)
             | Self::LaunchProbes(_)
             | Self::HighestRss(_)
+            | Self::EarlierPeak(_)
             | Self::CpuQuota(_) => None,
         }
     }
@@ -264,6 +266,13 @@ extensible! {
     #[derive(Copy)]
     pub struct HighestRss {
         pub time: Micros,
+        pub process: ProcessId,
+        pub bytes: u64,
+    }
+
+    /// By the kernel's own high-water mark, the most that a process had resident before it was profiled.
+    #[derive(Copy)]
+    pub struct EarlierPeak {
         pub process: ProcessId,
         pub bytes: u64,
     }

@@ -149,6 +149,7 @@ impl Tables {
             | Extension::UnseenLaunches(_)
             | Extension::DeviceFigures(_)
             | Extension::HighestRss(_)
+            | Extension::EarlierPeak(_)
             | Extension::CpuQuota(_) => {}
         }
         true
@@ -182,6 +183,7 @@ impl Tables {
             only_at!(at) => self.has_moment(*at),
             Extension::CpuQuota(quota) => process(quota.process),
             Extension::HighestRss(highest) => process(highest.process),
+            Extension::EarlierPeak(peak) => process(peak.process),
             Extension::LaunchProbes(probes) => process(probes.process),
             Extension::Snapshot(snapshot) => {
                 let follows_parent =
@@ -210,6 +212,7 @@ impl Tables {
             Extension::Context(_)
             | Extension::SpanEnd(_)
             | Extension::HighestRss(_)
+            | Extension::EarlierPeak(_)
             | Extension::CpuQuota(_)
             | Extension::LaunchProbes(_) => 32,
         }

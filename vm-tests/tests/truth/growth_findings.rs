@@ -33,6 +33,7 @@ pub fn add(suite: &mut Suite) {
     add_tests!(suite: a_leak_after_imports_is_named[PyTorch], windows_find_a_native_leak, bursts_find_a_native_leak);
     add_tests!(suite: a_capture_names_what_was_held_before_it, an_agent_leaves_an_answer_behind_a_kill);
     add_tests!(suite: no_snapshot_takes_the_last_of_a_shared_limit, the_source_names_what_a_traceback_keeps);
+    add_tests!(suite: free_memory_below_an_earlier_peak_is_no_finding);
 }
 
 /// The first finding about growth, if there is one.
@@ -86,6 +87,15 @@ fn the_source_names_what_a_traceback_keeps(rig: &Rig) {
     rig.attach_to(target.pid(), &["--lenses", "-heap", "--duration", "8s"], &recording.path).succeed();
     let leak = growth(&recording);
     assert!(leak["stored_at"]["source"].as_str().is_some_and(|it| it.starts_with("packet = ")), "{leak}");
+}
+
+fn free_memory_below_an_earlier_peak_is_no_finding(rig: &Rig) {
+    let program = rig.compile("growth.c", "growth", &[]);
+    let [without, with] = [&[&*program, "fragmentation"][..], &[&program, "fragmentation", "peak"]]
+        .map(|command| attach_for(rig, command, "7s"));
+    assert_eq!(growth(&without)["verdict"], "fragmentation", "{}", without.printed);
+    assert_eq!(growth(&with), Value::Null);
+    assert_has(&with.read(&["leaks"]), "fragmentation or allocator retention");
 }
 
 /// `warning` is how the governor says what it did.

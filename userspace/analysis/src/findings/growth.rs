@@ -3,7 +3,7 @@
 use super::Finding;
 use crate::{
     Group, Row, View,
-    leaks::{Growth, PoolGrowth, Verdict, is_within_settling},
+    leaks::{Growth, PoolGrowth, Verdict},
     units::{bytes, time},
 };
 use serde::Serialize;
@@ -38,8 +38,7 @@ fn may_be_settling(growth: &Growth) -> bool {
     if growth.verdict == Verdict::CopyOnWrite && !growth.killed_for_memory {
         return growth.bytes_per_second < FAST && growth.growth < MANY_COPIES;
     }
-    let at_first = growth.timeline.first().map_or(0, |point| point.anonymous);
-    growth.may_level_off() && is_within_settling(growth.observed_us, growth.growth as f64, at_first)
+    growth.may_level_off() && growth.is_within_settling
 }
 
 fn urgency(seconds_left: Option<u64>, bytes_per_second: u64) -> f64 {

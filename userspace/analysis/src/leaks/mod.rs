@@ -35,14 +35,11 @@ const SHORTEST: Micros = 5_000_000;
 const TEARDOWN: Micros = 700_000;
 const LONGEST_TEARDOWN: Micros = 4_000_000;
 
-/// Under steps of varying sizes, an allocator's memory creeps up to the largest step's needs, and stops there. Within this
-/// long that cannot be told from lasting growth, unless it has added this share to the process.
+/// Under steps of varying sizes, an allocator's memory creeps up to the largest step's needs, and stops there, or is given back and
+/// creeps up again. Within this long that cannot be told from lasting growth, unless it has added this share to the most that the
+/// process had before.
 const SETTLING: Micros = 60_000_000;
 const BEYOND_SETTLING: f64 = 0.5;
-
-pub(crate) fn is_within_settling(observed: Micros, growth: f64, at_first: u64) -> bool {
-    observed < SETTLING && growth < BEYOND_SETTLING * at_first as f64
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -108,6 +105,9 @@ pub struct Growth {
     pub native_line: Option<Row<()>>,
     #[serde(skip)]
     has_tensors: bool,
+    /// Whether it grew too little, in too short a time, to rule out an allocator that is settling.
+    #[serde(skip)]
+    pub(crate) is_within_settling: bool,
     /// Whether what leaks is known to be outside Python's objects and the buffers that a snapshot reads. If so, `holder` is only
     /// one whose objects may own it.
     pub is_native: bool,

@@ -6,9 +6,8 @@
 //! 4. [`super::culprit`] picks one, if it can.
 
 use super::{
-    GrowingHolder, Growth, Limit, Retention, Site, Verdict,
+    BEYOND_SETTLING, GrowingHolder, Growth, Limit, Retention, SETTLING, Site, Verdict,
     culprit::Case,
-    is_within_settling,
     state::{self, Evidence},
     subject::{Heap, LEAST_BLURRED_GROWTH, PageTrend, Subject, is_malloc, total_rate},
     trend::Trend,
@@ -121,6 +120,7 @@ pub(super) fn growth(view: &View, id: ProcessId, gauges: &Gauges, rows: usize) -
         native_bytes_per_second: native_rest.map(|rate| rate as u64),
         native_line: culprit.rest_at.map(|group| view.row(group, ())),
         has_tensors: view.profile.pools.get(&Pool::Tensor).is_some_and(|stats| stats.on_host(id).is_some()),
+        is_within_settling: subject.is_within_settling(growth),
         library: culprit.library,
         cache: culprit.cache,
         made_at: culprit.made_at.map(|group| view.row(group, ())),
@@ -213,7 +213,7 @@ impl Subject<'_> {
                     && heap.trend.is_none()
                     && state.suspect.is_none()
                     && self.growing_tensors(trend.rate).is_none();
-                match is_unproven && self.may_be_settling(trend.growth) {
+                match is_unproven && self.is_within_settling(trend.growth) {
                     true => anonymous(Verdict::TooShort, Trend { rate: 0.0, ..trend }),
                     false => found,
                 }
@@ -243,9 +243,12 @@ impl Subject<'_> {
         }
     }
 
-    fn may_be_settling(&self, growth: f64) -> bool {
-        let at_first = self.gauges.first.map_or(0, |usage| usage.anonymous);
-        is_within_settling(self.period.end().saturating_sub(*self.period.start()), growth, at_first)
+    fn is_within_settling(&self, growth: f64) -> bool {
+        let first = self.gauges.first.unwrap_or_default();
+        // The peak is of all kinds of page, so the others are taken to have been as they were at the attach.
+        let most = first.anonymous.saturating_add(self.gauges.earlier_peak.saturating_sub(first.resident()));
+        self.period.end().saturating_sub(*self.period.start()) < SETTLING
+            && first.anonymous as f64 + growth < (1.0 + BEYOND_SETTLING) * most as f64
     }
 
     /// Whether the free memory may be what the program's steps work in.

@@ -132,6 +132,9 @@ impl Profile {
                 let is_in_scope = self.scope.has_time(it.time) && self.scope.has_process(tables, it.process);
                 self.highest_rss = self.highest_rss.max(if is_in_scope { it.bytes } else { 0 });
             }
+            Item::Extension(Extension::EarlierPeak(it)) if self.scope.has_process(tables, it.process) => {
+                self.gauges.entry(it.process).or_default().earlier_peak = it.bytes
+            }
             // One from before `--from` may still be behind an error.
             Item::Extension(Extension::GraphUse(used)) => {
                 self.gpu.graph_use(tables[used.at.thread].process, used)

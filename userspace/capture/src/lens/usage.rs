@@ -2,7 +2,10 @@
 
 use super::{Lens, LensInfo};
 use crate::{event::Reading, process::ProcessTable, recorder::Output};
-use gpuprof_recording::{Baseline, Limit, Usage, extension::HighestRss};
+use gpuprof_recording::{
+    Baseline, Limit, Usage,
+    extension::{EarlierPeak, HighestRss},
+};
 
 pub const LENS: LensInfo =
     LensInfo { names: &[], metrics: Vec::new, start: |_, _, _| Box::new(KernelFigures) };
@@ -34,8 +37,9 @@ impl Lens for KernelFigures {
             Reading::HighestRss { time, exec, bytes } if let Some(process) = processes.get(exec) => {
                 records.record(HighestRss::new(records.time(time), process.id, bytes));
             }
-            Reading::Baseline { exec, ref regions } if let Some(process) = processes.get(exec) => {
+            Reading::Baseline { exec, peak, ref regions } if let Some(process) = processes.get(exec) => {
                 records.record(Baseline { process: process.id, regions: regions.clone() });
+                records.record(EarlierPeak::new(process.id, peak));
             }
             _ => {}
         }

@@ -213,6 +213,7 @@ impl Segments {
             }
             Extension::Snapshot(snapshot) => snapshot.process = self.process(snapshot.process, writer)?,
             Extension::HighestRss(it) => it.process = self.process(it.process, writer)?,
+            Extension::EarlierPeak(it) => it.process = self.process(it.process, writer)?,
             Extension::CpuQuota(quota) => quota.process = self.process(quota.process, writer)?,
             Extension::LaunchProbes(probes) => probes.process = self.process(probes.process, writer)?,
             _ => {}

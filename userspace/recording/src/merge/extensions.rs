@@ -14,6 +14,8 @@ impl Session {
         match extension {
             // Gaps are copied when their part ends, and definitions when they are used.
             Extension::Gap(_) | Extension::Context(_) | Extension::MetricDefinition(_) => {}
+            // It is of a whole capture, as a baseline is.
+            Extension::EarlierPeak(_) => {}
             Extension::Measurement(mut measurement) if window.contains(&unix(measurement.at.time)) => {
                 let (tables, time) = (open.reader.tables(), unix(measurement.at.time));
                 let definition = &tables[measurement.metric];

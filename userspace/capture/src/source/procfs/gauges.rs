@@ -166,7 +166,11 @@ fn read_baseline(&Subject { pid, exec, .. }: &Subject) -> Option<[Reading; 2]> {
         .inspect_err(|error| log::info!("cannot list the memory of process {pid}: {error}"))
         .ok()?;
     smaps::add_details(&mut usage, &maps);
-    Some([Reading::Usage { time, exec, usage }, Reading::Baseline { exec, regions: smaps::regions(maps) }])
+    let peak = proc.status().ok().and_then(|status| status.vmhwm).unwrap_or(0) << 10;
+    Some([
+        Reading::Usage { time, exec, usage },
+        Reading::Baseline { exec, peak, regions: smaps::regions(maps) },
+    ])
 }
 
 /// Of the machine's size and the limits of the process's cgroups, the one with the least room left.
