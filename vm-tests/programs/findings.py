@@ -1,8 +1,8 @@
 """Programs with one well-known fault each. Usage: findings.py FAULT"""
 
+import itertools
 import json
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -23,10 +23,20 @@ def gil_contention():
     in_threads(2, lambda: burn(0.8))
 
 
-def crowded_out():
-    """Its threads seldom need the GIL, but a busy process keeps whichever has it off their one CPU."""
+def keep_to_one_cpu():
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    neighbour = subprocess.Popen(["timeout", "60", "sh", "-c", "while :; do :; done"])
+
+
+def neighbour():
+    """It takes the CPU that the crowded programs use."""
+    keep_to_one_cpu()
+    ready()
+    burn(60)
+
+
+def crowded_threads():
+    """Its threads seldom need the GIL, but whichever has it is kept off the CPU."""
+    keep_to_one_cpu()
     os.nice(15)
     ready()
     end = time.monotonic() + 4
@@ -37,7 +47,6 @@ def crowded_out():
             time.sleep(0.2)
 
     in_threads(4, work)
-    neighbour.terminate()
 
 
 def oversubscribed():
@@ -83,6 +92,25 @@ def starved_loop():
     ready()
     for _ in torch.utils.data.DataLoader(Slow(), num_workers=1):
         burn(0.01)
+    os._exit(0)
+
+
+def crowded_workers():
+    """Its items take a tenth of a step's time, but its worker is kept off the CPU."""
+    import torch
+
+    class Quick(torch.utils.data.Dataset):
+        def __len__(self):
+            return 30
+
+        def __getitem__(self, index):
+            return sum(range(500_000))
+
+    keep_to_one_cpu()
+    batches = iter(torch.utils.data.DataLoader(Quick(), num_workers=1, worker_init_fn=lambda _: os.nice(15)))
+    ready()
+    for _ in itertools.islice(batches, 25):
+        time.sleep(0.07)
     os._exit(0)
 
 

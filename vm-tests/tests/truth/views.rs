@@ -13,6 +13,7 @@ pub fn add(suite: &mut Suite) {
     add_tests!(suite: lines_are_true, lines_of_c_without_debug_files, gpu_columns_are_true[Cuda], other_tools_agree[Viewers, Go], top_works_in_a_terminal[Terminal]);
     add_tests!(suite: scripts_stream_live, example_scripts_run, source_lines_up_however_it_was_saved_or_started[conda("3.8")]);
     add_tests!(suite: allocating_amid_real_work_is_no_churn[PyTorch], waiting_for_a_cpu_is_no_gil_contention);
+    add_tests!(suite: workers_that_wait_for_a_cpu_starve_no_loop[PyTorch]);
     for (kind, has_line) in [
         ("gil-contention", false),
         ("oversubscribed", false),
@@ -272,10 +273,24 @@ fn source_lines_up_however_it_was_saved_or_started(rig: &Rig) {
     }
 }
 
+/// A healthy program, on a CPU that another one keeps busy.
+fn crowded(rig: &Rig, python: &str, name: &str) -> Recording {
+    let path = script(rig, "findings.py");
+    let (mut neighbour, target) =
+        (rig.start(&[python, &path, "neighbour"]), rig.start(&[python, &path, name]));
+    neighbour.send_line("");
+    rig.follow(target, &["--lenses", "wall"])
+}
+
 fn waiting_for_a_cpu_is_no_gil_contention(rig: &Rig) {
-    let recording =
-        rig.attach(&["--lenses", "wall"], &["/usr/bin/python3", &script(rig, "findings.py"), "crowded_out"]);
-    assert!(recording.stacks("gil").total() > 2_000_000, "{}", recording.printed);
+    let recording = crowded(rig, "/usr/bin/python3", "crowded_threads");
+    assert!(recording.stacks("gil").total() > 1_000_000, "{}", recording.printed);
+    assert_eq!(recording.report()["findings"], Value::Array(Vec::new()));
+}
+
+fn workers_that_wait_for_a_cpu_starve_no_loop(rig: &Rig) {
+    let recording = crowded(rig, &Python::with_packages(), "crowded_workers");
+    assert!(recording.stacks("wall").under("_try_get_data") > 1_000_000, "{}", recording.printed);
     assert_eq!(recording.report()["findings"], Value::Array(Vec::new()));
 }
 

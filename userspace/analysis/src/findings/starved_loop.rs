@@ -3,7 +3,7 @@
 //! With the `wall` lens the wait itself is timed. Without it, only loading in the loop's own process is, and workers that
 //! never rest beside a loop that does are reported as a suspicion.
 
-use super::{Finding, Share, largest_share, sum, top_line};
+use super::{Finding, Share, fills_the_cpus, largest_share, sum, top_line};
 use crate::{Cost, Metric, View, units::counted};
 use gpuprof_recording::{ProcessId, Reason};
 use serde::Serialize;
@@ -42,12 +42,16 @@ pub(super) fn find(view: &View) -> Option<Finding> {
         largest_share(view, |cost| is_under(cost, DATA_LOADER) && !is_under(cost, WORKER))?;
     let (metric, all) = (view.time_metric(), view.costs(view.time_metric()));
     let in_workers: Vec<_> = all.iter().copied().filter(|cost| is_under(cost, WORKER)).collect();
+    let fetching: Vec<_> = in_workers.iter().copied().filter(|cost| is_under(cost, FETCHER)).collect();
+    // If the job leaves CPUs to spare, it is a neighbour that keeps its workers off them, and no change to the loader would help.
+    let crowded_out = if fills_the_cpus(view) { 0.0 } else { queued_share(&in_workers, &fetching) };
+    let lost = share * crowded_out * blocked(&loading) / sum(&loading).max(1.0);
+    let share = (share - lost) / (1.0 - lost);
     if share <= LEAST_LOADING_SHARE {
         let loop_time = sum(all.iter().filter(|cost| cost.thread == thread)) / view.duration() as f64;
         let finding = (metric == Metric::Cpu).then(|| busy_workers(view, &in_workers, loop_time))??;
         return Some(finding.at(view, top_line(view, &loading)));
     }
-    let fetching: Vec<_> = in_workers.iter().copied().filter(|cost| is_under(cost, FETCHER)).collect();
     let (remedy, costs) = if in_workers.is_empty() {
         ("Give it workers, with num_workers", &loading)
     } else if metric == Metric::Wall && sum(&fetching) < BUSY_FETCHING * sum(&loading) {
@@ -55,9 +59,7 @@ pub(super) fn find(view: &View) -> Option<Finding> {
             "Its workers are mostly starting or handing batches over: try persistent_workers=True, and fewer, larger tensors",
             &loading,
         )
-    } else if sum(fetching.iter().filter(|cost| cost.waiting.is_some_and(|it| it != Reason::Cpu)))
-        > sum(&fetching) / 2.0
-    {
+    } else if blocked(&fetching) > sum(&fetching) / 2.0 {
         ("Its workers mostly wait: add many more of them, or fetch ahead", &fetching)
     } else {
         ("Add workers, or make each item cheaper", &fetching)
@@ -74,6 +76,17 @@ pub(super) fn find(view: &View) -> Option<Finding> {
     );
     let flags = format!("--metric {metric} --focus utils/data -o loader.svg");
     Some(finding.winning(share).at(view, top_line(view, costs)).shown_by(view, "flamegraph", &flags))
+}
+
+/// The time spent waiting for anything but a CPU.
+fn blocked(costs: &[Cost]) -> f64 {
+    sum(costs.iter().filter(|cost| cost.waiting.is_some_and(|it| it != Reason::Cpu)))
+}
+
+/// Of the time for which the workers had work to do, the share that they waited for a CPU. It is less than 1.
+fn queued_share(in_workers: &[Cost], fetching: &[Cost]) -> f64 {
+    let queued = sum(in_workers.iter().filter(|cost| cost.waiting == Some(Reason::Cpu)));
+    queued / (sum(in_workers) - blocked(in_workers) + blocked(fetching) + 1.0)
 }
 
 fn busy_workers(view: &View, in_workers: &[Cost], loop_share_of_a_cpu: f64) -> Option<Finding> {
