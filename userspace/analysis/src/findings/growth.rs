@@ -30,6 +30,9 @@ const FAST: u64 = 1 << 20;
 const TRICKLE: f64 = 0.5;
 const UNPROVEN: f64 = 0.1;
 
+/// A process that grows this many times as fast as a pool on the host comes before it, if it has a line.
+const DWARFS: u64 = 4;
+
 /// Every forked worker copies some of its parent's pages, as its allocator hands out their holes. That matters if it is fast, or
 /// has come to this much.
 const MANY_COPIES: u64 = 64 << 20;
@@ -53,11 +56,17 @@ pub(super) fn find(view: &View) -> Option<Finding> {
             && it.verdict != Verdict::FileCache
             && !may_be_settling(it)
     };
-    let finding = match leaks.pools.iter().find(|it| it.bytes_per_second > 0) {
+    let fastest = leaks.processes.iter().find(is_trouble);
+    // A few small tensors can pin far more memory than they take.
+    let is_dwarfed = |pool: &PoolGrowth| {
+        let least = pool.bytes_per_second.saturating_mul(DWARFS);
+        !pool.on_device && fastest.is_some_and(|it| it.bytes_per_second > least && it.line().is_some())
+    };
+    let finding = match leaks.pools.iter().find(|it| it.bytes_per_second > 0 && !is_dwarfed(it)) {
         Some(pool) => {
             of_pool(view, pool, leaks.processes.iter().find(|it| it.pid == pool.pid && it.holder.is_some()))
         }
-        None => of_process(view, leaks.processes.iter().find(is_trouble)?),
+        None => of_process(view, fastest?),
     };
     Some(finding.shown_by(view, "leaks", ""))
 }

@@ -104,6 +104,7 @@ pub(super) fn growth(view: &View, id: ProcessId, gauges: &Gauges, rows: usize) -
         sites: &sites,
     });
     sites.truncate(rows);
+    let is_within_settling = subject.is_within_settling(growth, holder);
     let is_file_growth = |it: &PageTrend| it.verdict == Verdict::FileCache && it.trend.is_growing;
     Growth {
         label: view.process_label(id),
@@ -120,7 +121,7 @@ pub(super) fn growth(view: &View, id: ProcessId, gauges: &Gauges, rows: usize) -
         native_bytes_per_second: native_rest.map(|rate| rate as u64),
         native_line: culprit.rest_at.map(|group| view.row(group, ())),
         has_tensors: view.profile.pools.get(&Pool::Tensor).is_some_and(|stats| stats.on_host(id).is_some()),
-        is_within_settling: subject.is_within_settling(growth),
+        is_within_settling,
         library: culprit.library,
         cache: culprit.cache,
         made_at: culprit.made_at.map(|group| view.row(group, ())),
@@ -213,7 +214,7 @@ impl Subject<'_> {
                     && heap.trend.is_none()
                     && state.suspect.is_none()
                     && self.growing_tensors(trend.rate).is_none();
-                match is_unproven && self.is_within_settling(trend.growth) {
+                match is_unproven && self.is_within_settling(trend.growth, None) {
                     true => anonymous(Verdict::TooShort, Trend { rate: 0.0, ..trend }),
                     false => found,
                 }
@@ -223,30 +224,38 @@ impl Subject<'_> {
             {
                 // A leak shows in its holder even where the steps' swings hide it in the sum. But a step's own list grows too, if the
                 // snapshots meet it later and later in the step, and only a leak lifts the troughs.
-                state.holder = holder.filter(|it| {
+                let holder = holder.filter(|it| {
                     it.is_steady
                         && !it.holder.path.starts_with('[')
                         && it.growth as f64 > LEAST_BLURRED_GROWTH
-                        && self.anonymous_trend().is_some_and(|all| all.rate > HOLDER_EXPLAINS * holder_rate)
-                        && self.rise_of_troughs() > HOLDER_EXPLAINS * it.growth as f64
                 });
-                if state.holder.is_some() {
+                if let Some(growing) = &holder
+                    && self.anonymous_trend().is_some_and(|all| all.rate > HOLDER_EXPLAINS * holder_rate)
+                    && self.rise_of_troughs() > HOLDER_EXPLAINS * growing.growth as f64
+                {
+                    state.holder = holder;
                     return anonymous(Verdict::Leak, Trend { rate: holder_rate, is_steady: false, ..trend });
                 }
                 state.retention = retention.filter(|it| !self.may_reuse(it));
-                match state.retention {
-                    Some(_) => anonymous(Verdict::Fragmentation, Trend { rate: 0.0, ..trend }),
-                    None => found,
+                if state.retention.is_none() {
+                    return found;
                 }
+                // A leak takes no new pages while it fills that free memory, but the live heap shows it.
+                let is_in_heap =
+                    heap.trend.is_some() && total_rate(&heap.sites) > HOLDER_EXPLAINS * holder_rate;
+                state.holder = holder.filter(|_| is_in_heap);
+                anonymous(Verdict::Fragmentation, Trend { rate: 0.0, ..trend })
             }
             _ => found,
         }
     }
 
-    fn is_within_settling(&self, growth: f64) -> bool {
+    /// An earlier peak is no reason to expect an end of growth that a `holder` may be driving.
+    fn is_within_settling(&self, growth: f64, holder: Option<&GrowingHolder>) -> bool {
         let first = self.gauges.first.unwrap_or_default();
+        let peak = if holder.is_none() { self.gauges.earlier_peak } else { 0 };
         // The peak is of all kinds of page, so the others are taken to have been as they were at the attach.
-        let most = first.anonymous.saturating_add(self.gauges.earlier_peak.saturating_sub(first.resident()));
+        let most = first.anonymous.saturating_add(peak.saturating_sub(first.resident()));
         self.period.end().saturating_sub(*self.period.start()) < SETTLING
             && first.anonymous as f64 + growth < (1.0 + BEYOND_SETTLING) * most as f64
     }

@@ -161,6 +161,9 @@ impl Growth {
             Some(it) => format!("The program has freed {} that {} keeps", bytes(it.free), it.allocator),
             None => "The program frees this memory, and the allocator keeps it".into(),
         };
+        if let Some(holder) = self.holder.as_ref().filter(|_| self.retention.is_some()) {
+            return Some(format!("{kept}. {}, which for now that memory has room for", holder_cause(holder)));
+        }
         let pin = cache.or(self.holder.as_ref().map(holder_cause));
         Some(kept + &pin.map(|pin| format!(". {pin}, whose blocks may be what pins it")).unwrap_or_default())
     }
