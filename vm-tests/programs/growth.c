@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #define STEP (20 << 20)
+#define PEAK (33 << 20)
 
 static void *volatile sink;
 
@@ -25,7 +26,7 @@ int main(int count, char **words) {
     char *buffer = malloc(1 << 30), *window[900];
     const char *file = mmap(NULL, 1 << 30, PROT_READ, MAP_PRIVATE, open("data", O_RDONLY), 0);
     for (int slot = 0; slot < 900; slot++) window[slot] = memset(malloc(30000), 1, 30000);
-    if (count > 2) free(sink = memset(malloc(10 * STEP), 1, 10 * STEP));
+    if (count > 2) free(sink = memset(malloc(PEAK), 1, PEAK));
     ready();
     for (int turn = 0; count > 1; turn++) {
         if (!strcmp(words[1], "fragmentation")) fragment(turn);

@@ -50,6 +50,8 @@ const REUSED: f64 = 0.5;
 const WANDERING_SIZE: f64 = 128.0 * 1024.0;
 const WANDERING_TURNOVER: f64 = 4.0;
 const TOO_MUCH_EVEN_IF_REUSED: f64 = 2.0 / 3.0;
+/// An earlier peak of this many times the memory was a spike, as of loading a dataset, and says nothing of how high the steps go.
+const SPIKE: f64 = 2.5;
 const NOTABLE_HOLDERS: usize = 3;
 
 pub(super) fn growth(view: &View, id: ProcessId, gauges: &Gauges, rows: usize) -> Growth {
@@ -253,11 +255,12 @@ impl Subject<'_> {
     /// An earlier peak is no reason to expect an end of growth that a `holder` may be driving.
     fn is_within_settling(&self, growth: f64, holder: Option<&GrowingHolder>) -> bool {
         let first = self.gauges.first.unwrap_or_default();
-        let peak = if holder.is_none() { self.gauges.earlier_peak } else { 0 };
+        let at_first = first.anonymous as f64;
         // The peak is of all kinds of page, so the others are taken to have been as they were at the attach.
-        let most = first.anonymous.saturating_add(peak.saturating_sub(first.resident()));
+        let peak = at_first + self.gauges.earlier_peak.saturating_sub(first.resident()) as f64;
+        let most = if holder.is_none() && peak < SPIKE * at_first { peak } else { at_first };
         self.period.end().saturating_sub(*self.period.start()) < SETTLING
-            && first.anonymous as f64 + growth < (1.0 + BEYOND_SETTLING) * most as f64
+            && at_first + growth < (1.0 + BEYOND_SETTLING) * most
     }
 
     /// Whether the free memory may be what the program's steps work in.
