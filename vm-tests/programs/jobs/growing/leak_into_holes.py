@@ -1,4 +1,4 @@
-"""A load frees most of what it read, and a leak then fills those holes, so that the process takes no new pages."""
+"""A load frees most of what it read, and a leak then fills those holes, so it takes no new pages."""
 
 # expect: kind=growth verdict=fragmentation
 # mention: seen
