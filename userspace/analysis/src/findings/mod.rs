@@ -184,9 +184,13 @@ fn own_time(view: &View, thread: ThreadId) -> f64 {
 
 /// Whether the job itself keeps the machine's CPUs busy.
 fn fills_the_cpus(view: &View) -> bool {
+    keeps_busy(view, view.profile.start.cpus)
+}
+
+fn keeps_busy(view: &View, cpus: u32) -> bool {
     const FULL_SHARE: f64 = 0.75;
     let running = view.total(Metric::Cpu) as f64 + view.total(Metric::Probes) as f64;
-    running > FULL_SHARE * f64::from(view.profile.start.cpus) * view.duration() as f64
+    running > FULL_SHARE * f64::from(cpus) * view.duration() as f64
 }
 
 /// The user's own line that has most of these costs, if it has more than half of them.

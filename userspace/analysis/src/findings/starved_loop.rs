@@ -3,7 +3,7 @@
 //! With the `wall` lens the wait itself is timed. Without it, only loading in the loop's own process is, and workers that
 //! never rest beside a loop that does are reported as a suspicion.
 
-use super::{Finding, Share, fills_the_cpus, largest_share, sum, top_line};
+use super::{Finding, Share, keeps_busy, largest_share, sum, top_line};
 use crate::{Cost, Metric, View, units::counted};
 use gpuprof_recording::{ProcessId, Reason};
 use serde::Serialize;
@@ -43,8 +43,9 @@ pub(super) fn find(view: &View) -> Option<Finding> {
     let (metric, all) = (view.time_metric(), view.costs(view.time_metric()));
     let in_workers: Vec<_> = all.iter().copied().filter(|cost| is_under(cost, WORKER)).collect();
     let fetching: Vec<_> = in_workers.iter().copied().filter(|cost| is_under(cost, FETCHER)).collect();
-    // If the job leaves CPUs to spare, it is a neighbour that keeps its workers off them, and no change to the loader would help.
-    let crowded_out = if fills_the_cpus(view) { 0.0 } else { queued_share(&in_workers, &fetching) };
+    // No change to the loader helps workers that a neighbour keeps off the CPUs. A job may be confined to any number of those, so
+    // only one that does not fill a single CPU is sure not to be crowding itself.
+    let crowded_out = if keeps_busy(view, 1) { 0.0 } else { queued_share(&in_workers, &fetching) };
     let lost = share * crowded_out * blocked(&loading) / sum(&loading).max(1.0);
     let share = (share - lost) / (1.0 - lost);
     if share <= LEAST_LOADING_SHARE {
