@@ -1,8 +1,8 @@
 //! Threads that take turns with the GIL.
 
-use super::{Finding, sum, top_line};
+use super::{Finding, queued, top_line};
 use crate::{Metric, View, units::time};
-use gpuprof_recording::{Lens, Micros, Reason};
+use gpuprof_recording::{Lens, Micros};
 use serde::Serialize;
 
 /// The waiting must be one part in this many of the capture, and of the time for which the GIL was held. Less is what a
@@ -25,7 +25,7 @@ pub(super) fn find(view: &View) -> Option<Finding> {
     let lasts = !has_times || view.profile.times.contended() > view.duration() / LEAST_LASTING;
     // While the holder waits for a CPU, so would processes. That time is left out, and so is its share of the waits.
     let holding = view.costs(Metric::GilHeld);
-    let queued = sum(holding.iter().filter(|cost| cost.waiting == Some(Reason::Cpu)));
+    let queued = queued(&holding);
     let avoidable = waited_us as f64 * (1.0 - queued / held_us.max(1) as f64);
     (lasts && avoidable > (view.duration().max(held_us) as f64 - queued) / LEAST_WAITING).then(|| {
         // The holder may be among the threads that went unseen.

@@ -203,6 +203,11 @@ fn sum<'a>(costs: impl IntoIterator<Item = &'a Cost>) -> f64 {
     costs.into_iter().map(|cost| cost.value as f64).sum()
 }
 
+/// The time spent waiting for a CPU.
+fn queued(costs: &[Cost]) -> f64 {
+    sum(costs.iter().filter(|cost| cost.waiting == Some(Reason::Cpu)))
+}
+
 fn per_second(view: &View, amount: f64) -> u64 {
     (amount * 1e6 / view.duration() as f64) as u64
 }

@@ -1,8 +1,8 @@
 //! More busy threads than there are CPUs.
 
-use super::{Finding, fills_the_cpus, sum};
+use super::{Finding, fills_the_cpus, queued, sum};
 use crate::{Metric, View, units::counted};
-use gpuprof_recording::{Reason, ThreadId};
+use gpuprof_recording::ThreadId;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -32,7 +32,7 @@ pub(super) fn find(view: &View) -> Option<Finding> {
         times.latest[id].0.time.saturating_sub(times.first_seen[id]) as f64 > LASTING_SHARE * duration
     };
     let threads = by_thread.iter().filter(|(id, time)| **time > BUSY_SHARE * mean && lasts(id)).count();
-    let queued = sum(view.costs(Metric::Wall).iter().filter(|cost| cost.waiting == Some(Reason::Cpu)));
+    let queued = queued(&view.costs(Metric::Wall));
     let is_full = fills_the_cpus(view) || total + queued > READY_PER_CPU * f64::from(cpus) * duration;
     (is_full && cpus > 0 && threads as f64 > THREADS_PER_CPU * f64::from(cpus)).then(|| {
         let explanation = format!(

@@ -3,7 +3,7 @@
 //! With the `wall` lens the wait itself is timed. Without it, only loading in the loop's own process is, and workers that
 //! never rest beside a loop that does are reported as a suspicion.
 
-use super::{Finding, Share, keeps_busy, largest_share, sum, top_line};
+use super::{Finding, Share, keeps_busy, largest_share, queued, sum, top_line};
 use crate::{Cost, Metric, View, units::counted};
 use gpuprof_recording::{ProcessId, Reason};
 use serde::Serialize;
@@ -86,8 +86,7 @@ fn blocked(costs: &[Cost]) -> f64 {
 
 /// Of the time for which the workers had work to do, the share that they waited for a CPU. It is less than 1.
 fn queued_share(in_workers: &[Cost], fetching: &[Cost]) -> f64 {
-    let queued = sum(in_workers.iter().filter(|cost| cost.waiting == Some(Reason::Cpu)));
-    queued / (sum(in_workers) - blocked(in_workers) + blocked(fetching) + 1.0)
+    queued(in_workers) / (sum(in_workers) - blocked(in_workers) + blocked(fetching) + 1.0)
 }
 
 fn busy_workers(view: &View, in_workers: &[Cost], loop_share_of_a_cpu: f64) -> Option<Finding> {
