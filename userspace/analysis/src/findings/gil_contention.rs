@@ -23,11 +23,13 @@ pub(super) fn find(view: &View) -> Option<Finding> {
     // Many threads that wake at once wait long in sum, but only for a moment. A store's sums have no times to tell that by.
     let has_times = view.profile.merged.is_none_or(|it| !it.summed);
     let lasts = !has_times || view.profile.times.contended() > view.duration() / LEAST_LASTING;
-    // While the holder waits for a CPU, so would processes. That time is left out, and so is its share of the waits.
     let holding = view.costs(Metric::GilHeld);
-    let queued = queued(&holding);
-    let avoidable = waited_us as f64 * (1.0 - queued / held_us.max(1) as f64);
-    (lasts && avoidable > (view.duration().max(held_us) as f64 - queued) / LEAST_WAITING).then(|| {
+    let (held, span, queued) = (held_us as f64, view.duration().max(held_us) as f64, queued(&holding));
+    // While the holder waits for a CPU, so would processes. Without that time each wait would be shorter, and a thread would
+    // less often find the GIL taken.
+    let shorter = 1.0 - queued / held.max(1.0);
+    let rarer = shorter * span / (span - queued).max(1.0);
+    (lasts && waited_us as f64 * shorter * rarer > (span - queued) / LEAST_WAITING).then(|| {
         // The holder may be among the threads that went unseen.
         let sees_all = view.profile.gaps(Lens::Gil).next().is_none();
         let [waited, held] = [waited_us, held_us].map(time);
