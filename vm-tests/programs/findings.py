@@ -43,7 +43,7 @@ def crowded_threads():
 
     def work():
         while time.monotonic() < end:
-            sum(range(500_000))
+            burn(0.005)
             time.sleep(0.2)
 
     in_threads(4, work)
@@ -104,7 +104,8 @@ def crowded_workers():
             return 30
 
         def __getitem__(self, index):
-            return sum(range(500_000))
+            burn(0.007)
+            return index
 
     keep_to_one_cpu()
     batches = iter(torch.utils.data.DataLoader(Quick(), num_workers=1, worker_init_fn=lambda _: os.nice(15)))
