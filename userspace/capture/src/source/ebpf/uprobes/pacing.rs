@@ -10,6 +10,7 @@ use super::{
 use crate::{
     Error,
     event::Event,
+    lens::cpu::period,
     now,
     probe_time::ProbeTime,
     source::ebpf::probes::{Counters, Probes, Table},
@@ -24,8 +25,10 @@ use std::{sync::Arc, time::Duration};
 
 /// What a `malloc` and its `free` are taken to cost, in nanoseconds, until samples tell.
 const USUAL_COST: f64 = 3000.0;
-/// How many calls' worth of samples that guess counts for.
-const USUAL_COST_CALLS: f64 = 20_000.0;
+/// How many samples that guess counts for.
+const USUAL_COST_SAMPLES: f64 = 6.0;
+/// Samples fall in other probes too, and far fewer calls than this are not to be billed for them.
+const FEW_CALLS: f64 = 20_000.0;
 /// A stack costs about as much as this many calls.
 const CALLS_PER_STACK: u64 = 8;
 /// What a call of CUDA's runtime costs, and a tensor with its free, in calls.
@@ -78,9 +81,15 @@ pub struct CallCost {
     probe_time: Arc<ProbeTime>,
     /// The calls among which that time is shared out.
     calls: u64,
+    /// The time that one sample stands for.
+    period: f64,
 }
 
 impl CallCost {
+    pub fn new(probe_time: Arc<ProbeTime>, frequency: u32) -> Self {
+        Self { probe_time, calls: 0, period: period(frequency) as f64 }
+    }
+
     /// While the heap's probes are between windows, neither samples nor calls count.
     pub fn add_calls(&mut self, count: u64) {
         self.calls += if self.probe_time.is_lull() { 0 } else { count };
@@ -97,13 +106,14 @@ impl CallCost {
 
     /// For probes that are in now, whose latest samples have yet to arrive.
     pub fn at_most(&self) -> f64 {
-        USUAL_COST.max(self.sampled() / (self.calls as f64 + USUAL_COST_CALLS))
+        USUAL_COST.max(self.sampled() / (self.calls as f64 + FEW_CALLS))
     }
 
     pub fn likely(&self) -> f64 {
+        let guessed = USUAL_COST_SAMPLES * self.period;
         match self.sampled() {
             0.0 => USUAL_COST,
-            sampled => (sampled + USUAL_COST * USUAL_COST_CALLS) / (self.calls as f64 + USUAL_COST_CALLS),
+            sampled => (sampled + guessed) / (self.calls as f64 + guessed / USUAL_COST),
         }
     }
 }
@@ -145,14 +155,14 @@ impl Paced {
 }
 
 impl Pacing {
-    pub fn open(probes: &Probes, max_overhead: f64, probe_time: Arc<ProbeTime>) -> Result<Self, Error> {
+    pub fn open(probes: &Probes, max_overhead: f64, cost: CallCost) -> Result<Self, Error> {
         let (totals, weights) = (Table::open(probes, "TOTALS")?, Table::open(probes, "WINDOW_WEIGHTS")?);
         Ok(Self {
             max_overhead,
             totals,
             weights,
             counters: Counters::open(probes)?,
-            cost: CallCost { probe_time, calls: 0 },
+            cost,
             launchers: Launchers::open(probes, max_overhead)?,
             processes: FxHashMap::default(),
         })
@@ -311,5 +321,22 @@ impl Worker {
             )));
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_samples_outweigh_the_guess_and_one_does_not() {
+        let likely = |frequency| {
+            let mut cost = CallCost::new(Arc::default(), frequency);
+            cost.add_calls(10_000);
+            cost.probe_time.add(0, 10_000 * 1000);
+            cost.likely()
+        };
+        assert!((1000.0..1050.0).contains(&likely(9999)), "{}", likely(9999));
+        assert!((2000.0..USUAL_COST).contains(&likely(99)), "{}", likely(99));
     }
 }

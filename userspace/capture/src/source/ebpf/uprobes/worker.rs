@@ -4,7 +4,7 @@ use super::{
     Request,
     closer::Closer,
     links::{Link, Linker, Program},
-    pacing::Pacing,
+    pacing::{CallCost, Pacing},
     safety,
     sites::Sites,
     steps::StepProbes,
@@ -66,6 +66,7 @@ impl Worker {
         probe_time: Arc<ProbeTime>,
         reporter: Sender<Event>,
     ) -> Result<Self, Error> {
+        let cost = CallCost::new(probe_time, options.frequency);
         Ok(Self {
             linker,
             lenses: super::lenses(options),
@@ -75,7 +76,7 @@ impl Worker {
             attached: FxHashMap::default(),
             closer: Closer::default(),
             steps: StepProbes::open(probes, options)?,
-            pacing: options.max_overhead.map(|cap| Pacing::open(probes, cap, probe_time)).transpose()?,
+            pacing: options.max_overhead.map(|cap| Pacing::open(probes, cap, cost)).transpose()?,
             reporter,
         })
     }
